@@ -1,0 +1,1 @@
+"""Graph rewrites, one family a file. Nothing here imports TVM."""

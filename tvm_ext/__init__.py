@@ -1,0 +1,1 @@
+"""Graph repairs and fast CPU kernels for Apache TVM."""

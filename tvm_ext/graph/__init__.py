@@ -1,0 +1,45 @@
+"""The graph that every host shares: questions, edits and the rewrite driver."""
+
+from .editor import Editor
+from .query import (
+    attribute,
+    constant,
+    consumers,
+    dtype_of,
+    is_op,
+    is_pure,
+    is_shared,
+    opset_of,
+    producer,
+    rank_of,
+    sole_consumer,
+    static_shape,
+)
+from .report import Event, Report, explain, record
+from .rules import Declined, GraphPass, Rule, require, rule, rule_pass
+
+__all__ = [
+    "Declined",
+    "Editor",
+    "Event",
+    "GraphPass",
+    "Report",
+    "Rule",
+    "attribute",
+    "constant",
+    "consumers",
+    "dtype_of",
+    "explain",
+    "is_op",
+    "is_pure",
+    "is_shared",
+    "opset_of",
+    "producer",
+    "rank_of",
+    "record",
+    "require",
+    "rule",
+    "rule_pass",
+    "sole_consumer",
+    "static_shape",
+]

@@ -1,0 +1,111 @@
+"""Questions about nodes and values. Nothing here changes a graph."""
+
+from typing import Any
+
+import numpy as np
+import onnx_ir as ir
+
+# A host's op that has no ONNX meaning. Rules see its edges and leave it alone.
+OPAQUE_DOMAIN = "tvm_ext.opaque"
+
+_RANDOM_OPS = frozenset(
+    {
+        "Bernoulli",
+        "Multinomial",
+        "RandomNormal",
+        "RandomNormalLike",
+        "RandomUniform",
+        "RandomUniformLike",
+    }
+)
+
+
+def is_op(node: ir.Node | None, *op_types: str) -> bool:
+    """Whether `node` is one of these standard ONNX ops."""
+    return node is not None and node.op_type in op_types and node.domain == ""
+
+
+def is_pure(node: ir.Node) -> bool:
+    """Whether the node is known to be a function of its inputs, so it may be copied or dropped."""
+    if node.domain != "" or node.op_type in _RANDOM_OPS:
+        return False
+    if node.op_type == "Dropout" and len(node.inputs) > 2 and node.inputs[2] is not None:
+        training = constant(node.inputs[2])
+        return training is not None and not training.any()
+    return all(is_pure(inner) for graph in subgraphs(node) for inner in graph)
+
+
+def subgraphs(node: ir.Node) -> list[ir.Graph]:
+    return [a.value for a in node.attributes.values() if a.type == ir.AttributeType.GRAPH]
+
+
+def attribute(node: ir.Node, name: str, default: Any = None) -> Any:
+    found = node.attributes.get(name)
+    return default if found is None else found.value
+
+
+def operand(node: ir.Node, index: int) -> ir.Value:
+    """An input that the op's schema requires."""
+    value = node.inputs[index]
+    assert value is not None, f"{node.op_type} needs input {index}"
+    return value
+
+
+def optional_operand(node: ir.Node, index: int) -> ir.Value | None:
+    return node.inputs[index] if index < len(node.inputs) else None
+
+
+def constant(value: ir.Value | None) -> np.ndarray | None:
+    """The value's contents, or None if they are not fixed. Never write to the result."""
+    # An initializer that is also a graph input is only a default.
+    if value is None or value.const_value is None or value.is_graph_input():
+        return None
+    return value.const_value.numpy()
+
+
+def is_constant(value: ir.Value | None) -> bool:
+    """Like `constant`, without reading the data."""
+    return value is not None and value.const_value is not None and not value.is_graph_input()
+
+
+def static_shape(value: ir.Value | None) -> tuple[int, ...] | None:
+    if value is None or value.shape is None:
+        return None
+    dims = value.shape.dims
+    if all(isinstance(dim, int) and dim >= 0 for dim in dims):
+        return dims  # type: ignore[return-value]
+    return None
+
+
+def rank_of(value: ir.Value | None) -> int | None:
+    return None if value is None or value.shape is None else len(value.shape)
+
+
+def dtype_of(value: ir.Value | None) -> np.dtype | None:
+    if value is None or not isinstance(value.type, ir.TensorType):
+        return None
+    return None if value.type.dtype == ir.DataType.UNDEFINED else value.type.dtype.numpy()
+
+
+def opset_of(graph: ir.Graph) -> int:
+    return graph.opset_imports[""]
+
+
+def producer(value: ir.Value | None, *op_types: str) -> ir.Node | None:
+    """The node that computes `value`, if it is one of these standard ops."""
+    node = None if value is None else value.producer()
+    return node if is_op(node, *op_types) else None
+
+
+def consumers(value: ir.Value) -> list[ir.Node]:
+    return list(value.consumers())
+
+
+def is_shared(value: ir.Value) -> bool:
+    """Whether more than one node reads the value, counting the caller if it is a graph output."""
+    return len(value.consumers()) + value.is_graph_output() > 1
+
+
+def sole_consumer(value: ir.Value) -> ir.Node | None:
+    readers = value.consumers()
+    return readers[0] if len(readers) == 1 and not value.is_graph_output() else None

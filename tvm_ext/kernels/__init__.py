@@ -1,0 +1,1 @@
+"""TIR kernels, and the selection that maps a graph onto them."""

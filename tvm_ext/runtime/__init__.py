@@ -1,0 +1,1 @@
+"""Compiled models: in this process, over RPC or in an emulator."""
