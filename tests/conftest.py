@@ -49,3 +49,9 @@ class OnnxHost:
 @pytest.fixture(params=["onnx"])
 def host(request):
     return OnnxHost()
+
+
+@pytest.fixture
+def onnx_host():
+    """For what only a file has: old opsets, names and subgraphs."""
+    return OnnxHost()
