@@ -1,0 +1,38 @@
+"""CPUs and DSPs: vector width, registers, caches and toolchains."""
+
+from dataclasses import replace
+from typing import Any
+
+from ..errors import TvmExtError
+from . import llvm, machine
+from .cpu import Cpu
+from .named import CATALOGUE, NAMED
+
+__all__ = ["CATALOGUE", "MAX_THREADS", "NAMED", "Cpu", "resolve"]
+
+MAX_THREADS = 256
+
+
+def resolve(target: Any = "host", threads: int | None = None) -> Cpu:
+    """Describe `target`: "host", a named target, a `Cpu`, or any TVM target for a CPU."""
+    name = target.strip().lower() if isinstance(target, str) else None
+    if isinstance(target, Cpu):
+        cpu = target
+    elif target is None or name == "host":
+        cpu = llvm.host()
+    elif name == "":
+        raise TvmExtError("The target is empty. `tvm-ext targets` lists the names.")
+    elif name in NAMED:
+        cpu = NAMED[name]
+        if cpu.arch == machine.arch() == "x86_64":
+            # These name an instruction set and not a chip, so they imply no number of cores.
+            cpu = replace(cpu, threads=machine.usable_cores())
+    else:
+        cpu = llvm.from_tvm(target.strip() if isinstance(target, str) else target)
+    if threads is None:
+        return cpu
+    if not isinstance(threads, int) or not 1 <= threads <= MAX_THREADS:
+        raise TvmExtError(f"threads must be from 1 to {MAX_THREADS}, not {threads!r}.")
+    if threads > 1 and cpu.arch == "hexagon":
+        raise TvmExtError(f"Code for {cpu.name} runs on one thread. Leave out threads.")
+    return replace(cpu, threads=threads)
