@@ -1,0 +1,1 @@
+"""Benchmark models and suites. Run each as a module from the checkout."""
