@@ -1,12 +1,51 @@
-"""The one ordered list of passes. Only this module imports `tvm_ext.passes`."""
+"""The one ordered list of passes. Only this module imports `tvm_ext.passes`.
+
+Each function imports what it needs, so that a command pays only for the passes it runs and the
+ONNX commands work with no TVM installed.
+"""
+
+from importlib import import_module
+from typing import Any
 
 from .graph import GraphPass
 
 
+def _passes(family: str) -> Any:
+    # Static tools do not follow setup.py's mapping of passes/ into this package.
+    return import_module(f"tvm_ext.passes.{family}")
+
+
+def fold_constants() -> GraphPass:
+    """Compute what is known before the model runs, shapes included."""
+    return _passes("simplify").FOLD_CONSTANTS
+
+
 def reassociate_constants() -> GraphPass:
-    raise NotImplementedError
+    """Merge chains of constant arithmetic, and fold them into convolutions and matmuls."""
+    return _passes("simplify").REASSOCIATE_CONSTANTS
 
 
 def simplify() -> list[GraphPass]:
     """Every target-independent rewrite."""
-    return []
+    return list(_passes("simplify").SIMPLIFY)
+
+
+def duplicate_producers(profile: Any, **options: Any) -> GraphPass:
+    return _passes("vendor").duplicate_producers(profile, **options)
+
+
+def insert_reshapes(profile: Any) -> GraphPass:
+    return _passes("vendor").insert_reshapes(profile)
+
+
+def repair(profile: Any, **options: Any) -> list[GraphPass]:
+    """Legalize, then work around quirks. These go last: any simplifier undoes a workaround."""
+    return _passes("vendor").repair(profile, **options)
+
+
+def rebatch(*args: Any, **options: Any) -> Any:
+    return _passes("rebatch").rebatch(*args, **options)
+
+
+def select_kernels(cpu: Any, **options: Any) -> GraphPass:
+    return import_module("tvm_ext.kernels.selection").select_kernels(cpu, **options)

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
-from .query import is_pure, opset_of
+from .query import is_pure, opset_of, subgraphs, use_count
 from .shapes import infer_outputs
 
 Operand = ir.Value | np.ndarray | np.generic | None
@@ -32,6 +32,12 @@ class Editor:
         self.changed = False
         self.added_flops = self.added_bytes = 0
 
+    def within(self, subgraph: ir.Graph) -> "Editor":
+        """An editor of a subgraph, whose new names are unique in this whole graph."""
+        inner = Editor(subgraph)
+        inner._taken, inner._suffixes = self._names(), self._suffixes
+        return inner
+
     def begin(self, anchor: ir.Node) -> None:
         """Start an edit. New nodes will stand just before `anchor` and inherit its origin."""
         self._anchor = anchor
@@ -45,14 +51,17 @@ class Editor:
                 node.replace_input_with(index, None)
         self._drafts = []
 
-    def fresh_name(self, stem: str) -> str:
+    def _names(self) -> set[str | None]:
         if self._taken is None:
             self._taken = _names_in(self.graph)
-        name = stem
-        while name in self._taken:
+        return self._taken
+
+    def fresh_name(self, stem: str) -> str:
+        name, taken = stem, self._names()
+        while name in taken:
             self._suffixes[stem] += 1
             name = f"{stem}_{self._suffixes[stem]}"
-        self._taken.add(name)
+        taken.add(name)
         return name
 
     def constant(self, data: np.ndarray | np.generic) -> ir.Value:
@@ -83,6 +92,10 @@ class Editor:
         self._drafts.append(node)
         infer_outputs(node, self.opset)
         return node
+
+    def adopt(self, nodes: Iterable[ir.Node]) -> None:
+        """Draft nodes that were taken out of a subgraph."""
+        self._drafts += nodes
 
     def op(self, op_type: str, *inputs: Operand, **attributes: Any) -> ir.Value:
         """Draft a node with one output."""
@@ -156,10 +169,10 @@ class Editor:
     def _remove_dead(self, candidates: list[ir.Node]) -> None:
         while candidates:
             node = candidates.pop()
-            alive = any(value.uses() or value.is_graph_output() for value in node.outputs)
+            alive = any(use_count(value) or value.is_graph_output() for value in node.outputs)
             if alive or node.graph is not self.graph or not is_pure(node):
                 continue
-            inputs = node.inputs
+            inputs = [*node.inputs, *_detach_subgraphs(node)]
             self.graph.remove(node, safe=True)
             for value in dict.fromkeys(inputs):
                 candidates += self._release(value)
@@ -171,20 +184,32 @@ class Editor:
         source = value.producer()
         if source is not None:
             # A value with one reader left opens rewrites that sharing blocked.
-            if len(value.uses()) == 1:
+            if use_count(value) == 1:
                 self.touched += value.consumers()
             return [source]
-        unread = not value.uses() and not value.is_graph_output() and not value.is_graph_input()
+        unread = not (use_count(value) or value.is_graph_output() or value.is_graph_input())
         if unread and self.graph.initializers.get(str(value.name)) is value:
             del self.graph.initializers[str(value.name)]
         return []
 
 
+def _detach_subgraphs(node: ir.Node) -> list[ir.Value | None]:
+    """Stop a dead node's subgraphs from reading anything, and return what they read."""
+    read: list[ir.Value | None] = []
+    for inner in (inner for graph in subgraphs(node) for inner in graph):
+        read += [*inner.inputs, *_detach_subgraphs(inner)]
+        inner.resize_inputs(0)
+    return read
+
+
 def _names_in(graph: ir.Graph) -> set[str | None]:
     names: set[str | None] = set()
-    for scope in (graph, *graph.subgraphs()):
+    scopes = [graph]
+    for scope in scopes:
         names.update(scope.initializers, (value.name for value in scope.inputs))
         for node in scope:
             names.add(node.name)
-            names.update(value.name for value in node.outputs)
+            names.update([value.name for value in node.outputs])
+            if node.attributes:
+                scopes += subgraphs(node)
     return names

@@ -1,5 +1,7 @@
 """Questions about nodes and values. Nothing here changes a graph."""
 
+from collections.abc import Sequence
+from itertools import repeat
 from typing import Any
 
 import numpy as np
@@ -72,9 +74,10 @@ def static_shape(value: ir.Value | None) -> tuple[int, ...] | None:
     if value is None or value.shape is None:
         return None
     dims = value.shape.dims
-    if all(isinstance(dim, int) and dim >= 0 for dim in dims):
-        return dims  # type: ignore[return-value]
-    return None
+    for dim in dims:
+        if not isinstance(dim, int) or dim < 0:
+            return None
+    return dims  # type: ignore[return-value]
 
 
 def rank_of(value: ir.Value | None) -> int | None:
@@ -101,11 +104,58 @@ def consumers(value: ir.Value) -> list[ir.Node]:
     return list(value.consumers())
 
 
+def use_count(value: ir.Value) -> int:
+    # `uses()` copies the list, which is quadratic for a constant that every node reads.
+    return len(value._uses)
+
+
 def is_shared(value: ir.Value) -> bool:
     """Whether more than one node reads the value, counting the caller if it is a graph output."""
-    return len(value.consumers()) + value.is_graph_output() > 1
+    first = None
+    for node, _ in value._uses:
+        if value.is_graph_output() or (first is not None and node is not first):
+            return True
+        first = node
+    return False
 
 
 def sole_consumer(value: ir.Value) -> ir.Node | None:
-    readers = value.consumers()
-    return readers[0] if len(readers) == 1 and not value.is_graph_output() else None
+    return value.consumers()[0] if use_count(value) and not is_shared(value) else None
+
+
+def ints_of(node: ir.Node, name: str, index: int) -> list[int] | None:
+    """A list that is an attribute in old opsets and an input in new ones.
+
+    It is empty if absent, and None if it is only known at run time.
+    """
+    if name in node.attributes:
+        return list(attribute(node, name))
+    value = optional_operand(node, index)
+    if value is None:
+        return []
+    data = constant(value)
+    return None if data is None else data.reshape(-1).tolist()
+
+
+def slices_of(node: ir.Node, shape: Sequence[Any]) -> tuple[slice, ...] | None:
+    """A Slice of a tensor of this shape as a NumPy index, or None if it is not constant."""
+    names = ("starts", "ends", "axes", "steps")
+    starts, ends, axes, steps = (ints_of(node, name, i) for i, name in enumerate(names, 1))
+    if starts is None or ends is None or axes is None or steps is None:
+        return None
+    index = [slice(None)] * len(shape)
+    for axis, start, end, step in zip(axes or range(len(starts)), starts, ends, steps or repeat(1)):
+        if step < 0 and isinstance(shape[axis], int):
+            # Going backwards, ONNX clamps the start to the first element, where NumPy gives none.
+            start = max(start, -shape[axis])
+            # ONNX Runtime reads the largest integer as "to the end" in either direction.
+            end = -shape[axis] - 1 if end in (2**31 - 1, 2**63 - 1) else end
+        index[axis] = slice(start, end, step)
+    return tuple(index)
+
+
+def permutation_of(node: ir.Node) -> list[int] | None:
+    """A Transpose's `perm`, which by default reverses the axes."""
+    rank = rank_of(node.inputs[0])
+    given = attribute(node, "perm", None if rank is None else range(rank - 1, -1, -1))
+    return None if given is None else list(given)

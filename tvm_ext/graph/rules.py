@@ -89,9 +89,12 @@ def rewrite(graph: ir.Graph, name: str, rules: Sequence[Rule]) -> bool:
                 changed = True
                 cost = edit.added_flops, edit.added_bytes
                 record(Event(name, each.name, label, "fired", each.summary, *cost))
-                again = [n for n in dict.fromkeys([*edit.touched, node]) if n not in waiting]
+                edit.touched.append(node)
+            if edit.touched:
+                again = [n for n in dict.fromkeys(edit.touched) if n not in waiting]
                 pending += reversed(again)
                 waiting.update(again)
+            if edit.changed:
                 break
     for node, events in declined.items():
         if node.graph is graph:

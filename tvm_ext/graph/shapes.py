@@ -1,18 +1,30 @@
 """Types and shapes of one node's outputs, from ONNX's own inference."""
 
+from contextlib import suppress
+from functools import cache
+
 import numpy as np
 import onnx
 import onnx_ir as ir
 
-from .query import is_constant, static_shape
+from .query import is_constant, static_shape, subgraphs
 
 _BROADCASTING = frozenset({"Add", "Sub", "Mul", "Div"})
+# ONNX defines these as functions, and infers nothing for one of them alone.
+_COMPARISONS = frozenset({"GreaterOrEqual", "LessOrEqual"})
+_SHAPE_KEEPING = frozenset({"GroupNormalization", "MeanVarianceNormalization"})
 # Inference reads the data of shape-like inputs only, and those are short.
 _LARGEST_SHAPE_INPUT = 1024
+_INFERENCE_ERRORS = (
+    onnx.shape_inference.InferenceError,
+    onnx.checker.ValidationError,
+    onnx.defs.SchemaError,
+    ValueError,
+)
 
 
 def infer_outputs(node: ir.Node, opset: int) -> None:
-    """Set what can be known about the outputs of a standard op with no subgraph."""
+    """Set what can be known about the outputs of a standard op."""
     inputs = [value for value in node.inputs if value is not None]
     if node.domain != "" or any(value.type is None for value in inputs):
         return
@@ -21,8 +33,12 @@ def infer_outputs(node: ir.Node, opset: int) -> None:
         node.outputs[0].type = inputs[0].type
         node.outputs[0].shape = ir.Shape(np.broadcast_shapes(*shapes))  # type: ignore[arg-type]
         return
+    if node.op_type in _SHAPE_KEEPING:
+        node.outputs[0].type, node.outputs[0].shape = inputs[0].type, inputs[0].shape
+        return
+    inputs += _captured(node)
     inferred = onnx.shape_inference.infer_node_outputs(
-        onnx.defs.get_schema(node.op_type, opset),
+        _schema("Less" if node.op_type in _COMPARISONS else node.op_type, opset),
         ir.serde.serialize_node(node),
         {str(value.name): ir.serde.serialize_value(value).type for value in inputs},
         {
@@ -38,3 +54,42 @@ def infer_outputs(node: ir.Node, opset: int) -> None:
         if output.name in inferred:
             output.type = ir.serde.deserialize_type_proto_for_type(inferred[output.name])
             output.shape = ir.serde.deserialize_type_proto_for_shape(inferred[output.name])
+
+
+def refine_outputs(node: ir.Node, opset: int) -> bool:
+    """Add what inference can now tell of outputs that are not static. Say if a size was learnt."""
+    before = [(value.type, value.shape) for value in node.outputs]
+    if all(not v.name or (v.type and static_shape(v) is not None) for v in node.outputs):
+        return False
+    # A node that inference rejects stays unknown, for whoever runs it to report.
+    with suppress(*_INFERENCE_ERRORS):
+        infer_outputs(node, opset)
+    learnt = False
+    for value, (old_type, old) in zip(node.outputs, before):
+        value.type = value.type or old_type
+        new = value.shape
+        if new is None or old is None or len(new) != len(old):
+            value.shape = old if new is None else new
+            learnt |= old is None and new is not None
+        elif new is not old:
+            dims = [b if isinstance(b, int) or _is_unknown(a) else a for a, b in zip(old, new)]
+            learnt |= any(isinstance(b, int) and not isinstance(a, int) for a, b in zip(old, new))
+            value.shape = ir.Shape(dims)
+    return learnt
+
+
+def _is_unknown(dim: int | ir.SymbolicDim) -> bool:
+    return not isinstance(dim, int) and dim.value is None
+
+
+def _captured(node: ir.Node) -> list[ir.Value]:
+    """The typed values that the node's subgraphs read from outside themselves."""
+    inside = [inner for graph in subgraphs(node) for inner in graph.all_nodes()]
+    scopes = {inner.graph for inner in inside}
+    read = (value for inner in inside for value in inner.inputs if value is not None)
+    return [value for value in read if value.graph not in scopes and value.type is not None]
+
+
+@cache
+def _schema(op_type: str, opset: int) -> onnx.defs.OpSchema:
+    return onnx.defs.get_schema(op_type, opset)

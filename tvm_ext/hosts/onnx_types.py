@@ -1,0 +1,84 @@
+"""Gives a model that was just read the input shapes that the user chose, and types throughout."""
+
+from collections.abc import Mapping, Sequence
+from numbers import Integral
+
+import onnx
+import onnx_ir as ir
+
+from ..errors import TvmExtError, suggest
+
+Shapes = Mapping[str, Sequence[int]]
+
+
+def bind_shapes(graph: onnx.GraphProto, shapes: Shapes) -> None:
+    """Fix the named inputs. Another input's dimension of the same name is left as it is."""
+    inputs = {value.name: value for value in graph.input}
+    for value in (*graph.input, *graph.output, *graph.value_info):
+        for dim in value.type.tensor_type.shape.dim:
+            # Some exporters write an unknown size as -1 or "?".
+            if dim.dim_value < 0 or dim.dim_param in ("?", "-1", "None"):
+                dim.Clear()
+    for name, shape in shapes.items():
+        if name not in inputs:
+            raise TvmExtError(f"The model has no input {name!r}. {suggest(name, inputs)}")
+        if not inputs[name].type.HasField("tensor_type"):
+            raise TvmExtError(f"Input {name!r} is not a tensor, so it takes no shape.")
+        _bind(name, inputs[name].type.tensor_type, shape)
+
+
+def _bind(name: str, tensor: onnx.TypeProto.Tensor, shape: Sequence[int]) -> None:
+    sizes = list(shape) if hasattr(shape, "__iter__") else [None]
+    if not all(isinstance(size, Integral) and 0 <= int(size) < 2**63 for size in sizes):
+        raise TvmExtError(f"The shape of {name!r} must be sizes like (1, 3, 224, 224): {shape!r}.")
+    if tensor.HasField("shape"):
+        dims = tensor.shape.dim
+        has = "x".join(str(dim.dim_value or dim.dim_param or "?") for dim in dims) or "()"
+        given = "x".join(map(str, sizes))
+        if len(dims) != len(sizes):
+            raise TvmExtError(
+                f"Input {name!r} has {len(dims)} dimensions ({has}), but the shape given has "
+                f"{len(sizes)} ({given}). Give one size for each."
+            )
+        if any(dim.dim_value not in (0, size) for dim, size in zip(dims, sizes)):
+            raise TvmExtError(
+                f"Input {name!r} has the shape {has}, which does not allow {given}. Only dynamic "
+                "dimensions can be set; `tvm-ext rebatch` changes a fixed batch size."
+            )
+    dims = [onnx.TensorShapeProto.Dimension(dim_value=int(size)) for size in sizes]  # type: ignore
+    tensor.shape.CopyFrom(onnx.TensorShapeProto(dim=dims))
+
+
+def infer_types(proto: onnx.ModelProto) -> tuple[onnx.ModelProto, list[ir.Shape | None]]:
+    """The model with inferred types, and the shapes that it declared for its outputs.
+
+    Recorded shapes go stale when a model is edited, and a rewrite that trusts one gives wrong
+    values. So they are kept only where nothing else can tell: after a custom op.
+    """
+    graph = proto.graph
+    declared = [ir.serde.deserialize_type_proto_for_shape(value.type) for value in graph.output]
+    local = {(function.domain, function.name) for function in proto.functions}
+    trusted = {value.name for value in graph.input}
+    for node in graph.node:
+        if node.domain not in ("", "ai.onnx") and (node.domain, node.op_type) not in local:
+            trusted.update(node.output)
+    kept = [value for value in graph.value_info if value.name in trusted]
+    del graph.value_info[:]
+    graph.value_info.extend(kept)
+    for value in graph.output:
+        if value.name not in trusted and value.type.HasField("tensor_type"):
+            value.type.tensor_type.ClearField("shape")
+    try:
+        return onnx.shape_inference.infer_shapes(proto), declared
+    except onnx.shape_inference.InferenceError as error:
+        raise ValueError(str(error)) from None
+
+
+def restore_output_shapes(graph: ir.Graph, declared: Sequence[ir.Shape | None]) -> None:
+    """Keep what the file said of each output wherever inference found no size."""
+    for value, shape in zip(graph.outputs, declared):
+        if value.shape is None:
+            value.shape = None if shape is None else shape.copy()
+        elif shape is not None and len(shape) == len(value.shape):
+            dims = zip(value.shape, shape)
+            value.shape = ir.Shape([new if isinstance(new, int) else old for new, old in dims])

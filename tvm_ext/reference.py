@@ -1,0 +1,81 @@
+"""The right answer for a model: ONNX Runtime's, with every optimization off."""
+
+import os
+import tempfile
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnx
+import onnx_ir as ir
+
+from .errors import TvmExtError
+from .graph.evaluate import plain_session
+from .graph.query import static_shape
+from .hosts import onnx_file
+
+Feeds = Mapping[str, np.ndarray]
+
+
+def run(model: ir.Model | onnx_file.Source, feeds: Feeds) -> list[Any]:
+    """The model's outputs, in its order."""
+    return run_each(model, [feeds])[0]
+
+
+def run_each(model: ir.Model | onnx_file.Source, samples: list[Feeds]) -> list[list[Any]]:
+    import onnxruntime as ort
+
+    if isinstance(model, ir.Model):
+        # Through a file, which holds any size and spares protobuf's copies.
+        with tempfile.TemporaryDirectory(prefix="tvm-ext-") as folder:
+            onnx_file.save(model, Path(folder) / "model.onnx")
+            return run_each(Path(folder) / "model.onnx", samples)
+    source = model.SerializeToString() if isinstance(model, onnx.ModelProto) else os.fspath(model)
+    options = plain_session()
+    options.add_session_config_entry("session.disable_prepacking", "1")
+    try:
+        ort.set_seed(0)
+        session = ort.InferenceSession(source, options, providers=["CPUExecutionProvider"])
+        return [session.run(None, dict(feeds)) for feeds in samples]
+    except Exception as error:  # ONNX Runtime's errors share no base class.
+        cause = " ".join(str(error).split())
+        raise TvmExtError(f"ONNX Runtime cannot run the model: {cause}") from error
+
+
+def seeded_inputs(
+    model: ir.Model | onnx_file.Source, seed: int = 0, dynamic_size: int = 1
+) -> dict[str, np.ndarray]:
+    """Normal floats, and integers that are 0 or 1 so that they are valid as indices and masks.
+
+    An integer input that only indexes a table, as token ids do, ranges over that table.
+    """
+    graph = (model if isinstance(model, ir.Model) else onnx_file.load(model)).graph
+    rng = np.random.default_rng(seed)
+    feeds = {}
+    for value in graph.inputs:
+        if value.is_initializer():
+            continue
+        tensor = isinstance(value.type, ir.TensorType) and value.dtype != ir.DataType.STRING
+        if not tensor or value.dtype is None or value.shape is None:
+            raise TvmExtError(f"Cannot make up input {value.name!r}. Give it with --inputs.")
+        shape = [dim if isinstance(dim, int) else dynamic_size for dim in value.shape]
+        if value.dtype.is_floating_point():
+            data = rng.standard_normal(shape, np.float32)
+        else:
+            data = rng.integers(0, _integer_limit(value), shape)
+        feeds[str(value.name)] = np.asarray(data).astype(value.dtype.numpy())
+    return feeds
+
+
+def _integer_limit(value: ir.Value) -> int:
+    if value.dtype == ir.DataType.BOOL:
+        return 2
+    if value.dtype in (ir.DataType.UINT8, ir.DataType.INT8):
+        return 128
+    tables = []
+    for node, index in value.uses():
+        shape = static_shape(node.inputs[0])
+        if node.op_type == "Gather" and index == 1 and shape:
+            tables.append(shape[node.attributes.get_int("axis", 0)])
+    return max(min(tables, default=2), 1)
