@@ -5,10 +5,10 @@ from functools import partial
 
 import onnx_ir as ir
 
-from tvm_ext.graph import GraphPass, Rule, rule_pass
+from tvm_ext.graph import GraphPass, Rule
 from tvm_ext.graph.rules import rewrite
 
-from . import folding
+from . import folding, reassociate
 from .duplicates import Seen, merge_duplicates
 
 
@@ -29,5 +29,9 @@ def _merging_pass(name: str, rules: Iterable[Rule]) -> GraphPass:
 
 
 FOLD_CONSTANTS = _merging_pass("FoldConstants", folding.RULES)
-REASSOCIATE_CONSTANTS = rule_pass("ReassociateConstants", ())
+REASSOCIATE_CONSTANTS = GraphPass(
+    "ReassociateConstants",
+    partial(rewrite, name="ReassociateConstants", rules=reassociate.RULES, far_sighted=True),
+    reassociate.RULES,
+)
 SIMPLIFY = (FOLD_CONSTANTS, REASSOCIATE_CONSTANTS)

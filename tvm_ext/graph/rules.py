@@ -58,8 +58,12 @@ def rule_pass(name: str, rules: Iterable[Rule]) -> GraphPass:
     return GraphPass(name, partial(rewrite, name=name, rules=listed), listed)
 
 
-def rewrite(graph: ir.Graph, name: str, rules: Sequence[Rule]) -> bool:
-    """Apply `rules` to a fixed point. After an edit only the nodes near it are visited again."""
+def rewrite(graph: ir.Graph, name: str, rules: Sequence[Rule], far_sighted: bool = False) -> bool:
+    """Apply `rules` to a fixed point. After an edit only the nodes near it are visited again.
+
+    Rules that look further than their neighbours are `far_sighted`: they get whole sweeps until
+    one changes nothing.
+    """
     by_op: dict[str, list[Rule]] = defaultdict(list)
     for op_type in {op for each in rules for op in each.op_types}:
         by_op[op_type] = [r for r in rules if op_type in r.op_types or not r.op_types]
@@ -69,8 +73,12 @@ def rewrite(graph: ir.Graph, name: str, rules: Sequence[Rule]) -> bool:
     pending = list(reversed(graph))
     waiting = set(pending)
     declined: dict[ir.Node, list[Event]] = {}
-    changed = False
-    while pending:
+    changed = unsettled = False
+    while pending or unsettled:
+        if not pending:
+            pending, unsettled = list(reversed(graph)), False
+            waiting.update(pending)
+            continue
         node = pending.pop()
         waiting.discard(node)
         if node.graph is not graph or node.domain != "":
@@ -86,7 +94,7 @@ def rewrite(graph: ir.Graph, name: str, rules: Sequence[Rule]) -> bool:
                 declined.setdefault(node, []).append(event)
             edit.discard_drafts()
             if edit.changed:
-                changed = True
+                changed, unsettled = True, far_sighted
                 cost = edit.added_flops, edit.added_bytes
                 record(Event(name, each.name, label, "fired", each.summary, *cost))
                 edit.touched.append(node)

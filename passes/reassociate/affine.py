@@ -1,0 +1,214 @@
+"""x·scale + shift: reading it from a node, composing it safely, and writing it back."""
+
+import math
+from dataclasses import dataclass
+from functools import cache
+from typing import Any, NamedTuple
+
+import numpy as np
+import onnx_ir as ir
+
+from tvm_ext.graph import Declined, Editor, attribute, constant, dtype_of, is_op, require
+from tvm_ext.graph.query import is_constant, operand
+
+STEP_OPS = ("Add", "Sub", "Mul", "Div", "Neg", "BatchNormalization")
+_EXACT_READERS = ("Floor", "Ceil", "Round", "Equal", "Mod")
+
+
+class Precision(NamedTuple):
+    largest: float
+    smallest: float  # with a full mantissa
+    # Adding more than this to a value near 1 costs it half of its digits.
+    large_addend: float
+
+
+@cache
+def precision(dtype: np.dtype) -> Precision:
+    if dtype.name == "bfloat16":
+        return Precision(3.38e38, 2.0**-126, 2.0**3.5)
+    info = np.finfo(dtype)
+    return Precision(float(info.max), float(info.tiny), 2.0 ** (info.nmant / 2))
+
+
+def is_float(dtype: np.dtype) -> bool:
+    return dtype.kind == "f" or (dtype.kind == "V" and dtype.name == "bfloat16")
+
+
+def is_half(dtype: np.dtype) -> bool:
+    return is_float(dtype) and dtype.itemsize == 2
+
+
+def require_fits(data: np.ndarray, dtype: np.dtype) -> None:
+    """Decline unless `dtype` can hold these numbers."""
+    limits, sizes = precision(dtype), np.abs(data)
+    top = sizes.max(initial=0)
+    require(top <= limits.largest, f"a merged constant overflows {dtype}")
+    # Trained float32 models have dead channels near 1e-40, which nothing can miss.
+    weakest = sizes.min(where=sizes > 0, initial=1) if is_half(dtype) else top or 1
+    require(weakest >= limits.smallest, f"a merged constant underflows {dtype}")
+
+
+@dataclass(frozen=True)
+class Affine:
+    """Floats are held as float64 and rounded once. Integers wrap in their own type, exactly."""
+
+    dtype: np.dtype
+    scale: Any = None  # an array that broadcasts to x, or None for 1
+    shift: Any = None  # likewise, or None for 0
+
+    @property
+    def negates(self) -> bool:
+        return self.scale is not None and bool((self.scale == -1).all())
+
+    @property
+    def cost(self) -> int:
+        """The ops that `emit` writes."""
+        if self.scale is None or self.shift is None:
+            return (self.scale is not None) + (self.shift is not None)
+        return 1 if self.negates else 2
+
+    def trimmed(self) -> "Affine":
+        scale = None if self.scale is None or (self.scale == 1).all() else self.scale
+        shift = None if self.shift is None or not self.shift.any() else self.shift
+        return Affine(self.dtype, scale, shift)
+
+    def then(self, after: "Affine") -> "Affine":
+        """This map followed by `after`."""
+        with np.errstate(all="ignore"):
+            scale = _combine(np.multiply, self.scale, after.scale)
+            carried = None if self.shift is None else _combine(np.multiply, self.shift, after.scale)
+            shift = _combine(np.add, carried, after.shift)
+        if is_float(self.dtype):
+            if scale is not self.scale:
+                require_fits(scale, self.dtype)
+            if shift is not None and shift is not self.shift:
+                require_fits(shift, self.dtype)
+            if carried is not None:
+                self._require_digits(carried, shift, after)
+        return Affine(self.dtype, scale, shift).trimmed()
+
+    def _require_digits(self, carried: np.ndarray, shift: np.ndarray, after: "Affine") -> None:
+        large = np.abs(carried) > precision(self.dtype).large_addend
+        if large.any():
+            require(
+                not (large & (np.abs(shift) <= np.abs(carried) / 2)).any(),
+                "large constants cancel, so the first may be there to round the value",
+            )
+            require(
+                after.scale is None or after.negates,
+                "a large addend may cancel against the value, which must happen before scaling",
+            )
+
+    def emit(self, x: ir.Value, edit: Editor) -> ir.Value:
+        if self.negates:
+            return edit.op("Neg", x) if self.shift is None else edit.op("Sub", self._shift, x)
+        if self.scale is not None:
+            x = edit.op("Mul", x, self.scale.astype(self.dtype))
+        return x if self.shift is None else edit.op("Add", x, self._shift)
+
+    @property
+    def _shift(self) -> np.ndarray:
+        return self.shift.astype(self.dtype)
+
+
+def _combine(function: np.ufunc, first: Any, second: Any) -> Any:
+    if first is None or second is None:
+        return second if first is None else first
+    if first.shape != second.shape:
+        size = math.prod(np.broadcast_shapes(first.shape, second.shape))
+        require(size <= max(first.size, second.size), "the merged constant would be larger")
+    return np.asarray(function(first, second))
+
+
+class Step(NamedTuple):
+    """A node that computes `affine` of `x`, keeping its shape."""
+
+    x: ir.Value
+    affine: Affine
+    cost: int
+
+
+def step_of(node: ir.Node | None) -> Step | None:
+    """The node as a step, or None. Declines where the node looks like one but is not."""
+    if node is None or not is_op(node, *STEP_OPS):
+        return None
+    if node.op_type == "BatchNormalization":
+        return _batch_norm(node)
+    x, other = operand(node, 0), node.inputs[-1]
+    swapped = is_constant(x)
+    if swapped:
+        x, other = operand(node, -1), x
+    dtype = dtype_of(x)
+    if dtype is None or is_constant(x) or not (is_float(dtype) or dtype.kind in "iu"):
+        return None
+    wide = np.dtype(np.float64) if is_float(dtype) else dtype
+    if node.op_type == "Neg":
+        return Step(x, Affine(dtype, np.array(-1).astype(wide)), 1)
+    data = constant(other)
+    if data is None or "axis" in node.attributes or not keeps_shape(x, data.shape):
+        return None
+    data = data.astype(wide)
+    require(np.isfinite(data).all(), "a constant is infinite or NaN")
+    if node.op_type == "Add":
+        affine = Affine(dtype, None, data)
+    elif node.op_type == "Mul":
+        affine = Affine(dtype, data)
+    elif node.op_type == "Sub" and swapped:
+        affine = Affine(dtype, np.array(-1).astype(wide), data)
+    elif node.op_type == "Sub":
+        affine = Affine(dtype, None, np.asarray(-data))
+    elif swapped:
+        return None
+    else:
+        require(is_float(dtype) or (data == 1).all(), "integer division truncates")
+        require(data.all(), "a divisor is zero")
+        affine = Affine(dtype, np.asarray(1 / data).astype(wide))
+    return Step(x, affine.trimmed(), 1)
+
+
+def maybe_step(node: ir.Node | None) -> Step | None:
+    try:
+        return step_of(node)
+    except Declined:
+        return None
+
+
+def _batch_norm(node: ir.Node) -> Step | None:
+    x, dtype = operand(node, 0), dtype_of(node.inputs[0])
+    given: list[Any] = [constant(value) for value in node.inputs[1:]]
+    if dtype is None or x.shape is None or any(each is None or each.ndim != 1 for each in given):
+        return None
+    training = attribute(node, "training_mode", 0) or any(v.name for v in node.outputs[1:])
+    require(not training, "the BatchNormalization is in training mode")
+    shape = (-1,) + (1,) * (len(x.shape) - 2)
+    gamma, beta, mean, variance = (each.astype(np.float64).reshape(shape) for each in given)
+    with np.errstate(all="ignore"):
+        scale = gamma / np.sqrt(variance + attribute(node, "epsilon", 1e-5))
+        shift = beta - mean * scale
+    require_fits(scale, dtype)
+    require_fits(shift, dtype)
+    require(
+        not is_half(dtype) or np.abs(mean * scale).max() <= precision(dtype).large_addend,
+        "a large mean cancels against the value, which must happen before scaling",
+    )
+    return Step(x, Affine(dtype, scale, shift).trimmed(), 2)
+
+
+def keeps_shape(x: ir.Value, shape: tuple[int, ...]) -> bool:
+    """Whether broadcasting against a constant of this shape leaves x's shape as it is."""
+    if x.shape is None or len(shape) > len(x.shape):
+        return not shape
+    dims = zip(reversed(shape), reversed(x.shape.dims))
+    return 0 not in shape and all(size == 1 or size == dim for size, dim in dims)
+
+
+def require_tolerant_readers(value: ir.Value) -> None:
+    """Reassociating moves the last bit, and some readers turn that into a whole unit."""
+    if value.dtype is None or not value.dtype.is_floating_point():
+        return
+    for reader in value.consumers():
+        truncates = is_op(reader, "Cast") and ir.DataType(attribute(reader, "to")).is_integer()
+        require(
+            not truncates and not is_op(reader, *_EXACT_READERS),
+            f"the {reader.op_type} that follows is sensitive to the last bit",
+        )

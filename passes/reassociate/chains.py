@@ -1,0 +1,210 @@
+"""Rules on a chain: steps and movements in a row, each read only by the next."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+import onnx_ir as ir
+
+from tvm_ext.graph import Declined, Editor, producer, require, rule, sole_consumer
+from tvm_ext.graph.query import is_constant
+
+from .affine import (
+    STEP_OPS,
+    Affine,
+    maybe_step,
+    precision,
+    require_fits,
+    require_tolerant_readers,
+    step_of,
+)
+from .linear import LINEAR_OPS, Linear, along, linear_of
+from .movement import carry, is_movement, replay
+
+# Each step is carried across every movement before it, so an open-ended run would be quadratic.
+_MOST_MOVEMENTS = 8
+# The mean of 8-bit pixels.
+_LARGEST_INPUT_OFFSET = 256
+
+
+class Chain(NamedTuple):
+    affine: Affine
+    movements: tuple[ir.Node, ...]
+    end: ir.Value
+    cost: int  # of the nodes as they stand
+
+
+def next_node(value: ir.Value, edit: Editor) -> ir.Node | None:
+    reader = sole_consumer(value)
+    return reader if reader is not None and reader.graph is edit.graph else None
+
+
+def _extend(chain: Chain, edit: Editor, sink: bool, budget: int = 0) -> Iterator[Chain]:
+    """The chain with one more node each time, until it ends or a node cannot join and it declines.
+
+    The affine map applies after the movements if `sink`, and otherwise before them.
+    """
+    while (node := next_node(chain.end, edit)) is not None:
+        affine, movements, end, cost = chain
+        if is_movement(node) and len(movements) < _MOST_MOVEMENTS:
+            affine = carry(affine, node, True, budget) if sink else affine
+            chain = Chain(affine, (*movements, node), node.outputs[0], cost)
+        elif step := step_of(node):
+            after = step.affine
+            for movement in () if sink else reversed(movements):
+                after = carry(after, movement, False, _size(affine))
+            chain = Chain(affine.then(after), movements, node.outputs[0], cost + step.cost)
+        else:
+            return
+        yield chain
+
+
+def _size(affine: Affine) -> int:
+    return max(np.size(affine.scale), np.size(affine.shift))
+
+
+@rule(*STEP_OPS)
+def merge_chain(node: ir.Node, edit: Editor) -> None:
+    """((x + a)·b − c) / d …  →  x·s + t, across reshapes and transposes"""
+    step = step_of(node)
+    if step is None:
+        return
+    start = Chain(step.affine, (), node.outputs[0], step.cost)
+    obstacle = None
+    for sink in (False, True):
+        best = start
+        try:
+            for chain in _extend(start, edit, sink):
+                if chain.cost - chain.affine.cost > best.cost - best.affine.cost:
+                    require_tolerant_readers(chain.end)
+                    best = chain
+        except Declined as reason:
+            obstacle = obstacle or reason
+        if best.cost > best.affine.cost:
+            if sink:
+                result = best.affine.emit(replay(step.x, best.movements, edit), edit)
+            else:
+                result = replay(best.affine.emit(step.x, edit), best.movements, edit)
+            return _replace_end(best, result, edit)
+        if obstacle is None:
+            return
+    if obstacle is not None:
+        raise obstacle
+
+
+@rule(*LINEAR_OPS)
+def fold_into_producer(node: ir.Node, edit: Editor) -> None:
+    """(W∗x + b)·s + t  →  (s·W)∗x + (s·b + t)"""
+    reader = next_node(node.outputs[0], edit)
+    if reader is None or not (reader.op_type in STEP_OPS or is_movement(reader)):
+        return
+    linear = linear_of(node)
+    if linear is None:
+        return
+    best = start = Chain(linear.bias, (), node.outputs[0], linear.bias.cost)
+    saving = 0
+    try:
+        for chain in _extend(start, edit, sink=False):
+            scale, shift = chain.affine.scale, chain.affine.shift
+            if scale is not None:
+                linear.require_scalable(scale, linear.output_axis)
+            if chain.cost - (shift is not None) > saving:
+                require_tolerant_readers(chain.end)
+                require_plain_bias(chain.affine)
+                best, saving = chain, chain.cost - (shift is not None)
+    except Declined:
+        if not saving:
+            raise
+    if saving:
+        result = linear.emit(linear.x, edit, best.affine)
+        _replace_end(best, replay(result, best.movements, edit), edit)
+
+
+def require_plain_bias(affine: Affine) -> None:
+    """A kernel may add the bias first, and a huge one would then round every partial sum."""
+    if affine.shift is not None:
+        limit = precision(affine.dtype).large_addend ** 2 / 16
+        require(np.abs(affine.shift).max() < limit, "the addend is too large to be a bias")
+
+
+@rule(*STEP_OPS)
+def fold_into_consumer(node: ir.Node, edit: Editor) -> None:
+    """W∗(x·s + t) + b  →  (W·s)∗x + (W∗t + b); with padding, (W·s)∗(x + t/s) + b"""
+    linear = _linear_after(node.outputs[0], edit)
+    step = linear and step_of(node)
+    if linear is None or step is None or not is_constant(linear.weights):
+        return
+    chain = Chain(step.affine, (), node.outputs[0], step.cost)
+    *_, chain = chain, *_extend(chain, edit, sink=True, budget=linear.inputs)
+    if chain.end is not linear.x:
+        return
+    require_outside_gelu(step.x)
+    scale, shift = chain.affine.scale, chain.affine.shift
+    if scale is not None:
+        linear.require_scalable(scale, linear.input_axis)
+    require_tolerant_readers(linear.node.outputs[0])
+    bias, left = linear.bias, None
+    if shift is not None:
+        try:
+            bias = _bias_with(linear, chain.affine, edit)
+        except Declined:
+            if scale is None or chain.cost < 2 or not scale.all() or _may_have_spread(chain):
+                raise
+            left = np.asarray(shift / scale)
+            require_fits(left, linear.dtype)
+            require(left.size <= _size(chain.affine), "the merged constant would be larger")
+            require(_is_small(left, linear), "the addend is too large to move before the scale")
+    x = Affine(linear.dtype, None, left).emit(replay(step.x, chain.movements, edit), edit)
+    edit.replace(linear.node, linear.emit(x, edit, bias, scale))
+
+
+def _may_have_spread(chain: Chain) -> bool:
+    """Whether a movement may have spread the constants, which only weights can take for free."""
+    return any(node.op_type != "Transpose" for node in chain.movements)
+
+
+def _is_small(offset: np.ndarray, linear: Linear) -> bool:
+    return bool(np.abs(offset).max() <= precision(linear.dtype).large_addend)
+
+
+def _linear_after(value: ir.Value, edit: Editor) -> Linear | None:
+    """The convolution or product at the end of a short chain."""
+    for _ in range(_MOST_MOVEMENTS):
+        node = next_node(value, edit)
+        if node is None or not (node.op_type in STEP_OPS or is_movement(node)):
+            return linear_of(node)
+        value = node.outputs[0]
+    return None
+
+
+def _bias_with(linear: Linear, before: Affine, edit: Editor) -> Affine:
+    """The bias that stands for adding `before.shift` to the input."""
+    require(linear.sees_whole_input, "the border is padded with zeros, which take no addend")
+    shift = along(before.shift, linear.input_axis)
+    if shift is None:
+        raise Declined("the addend varies along more than the channels")
+    limit = min(_LARGEST_INPUT_OFFSET, precision(linear.dtype).large_addend)
+    unit = np.abs(before.scale).max() if before.scale is not None else 1
+    require(
+        np.abs(shift).max() <= limit * unit,
+        "a large addend may cancel against the input, which must happen before the sum",
+    )
+    if linear.node.op_type == "MatMul":
+        following = maybe_step(next_node(linear.node.outputs[0], edit))
+        require(following and following.affine.shift is not None, "the MatMul has no bias")
+    return Affine(linear.dtype, None, linear.response(shift)).then(linear.bias)
+
+
+def require_outside_gelu(value: ir.Value) -> None:
+    """Vendor tools take Erf only inside a whole GELU, so its 0.5 has to stay."""
+    product = producer(value, "Mul")
+    for factor in product.inputs if product else ():
+        gate = producer(factor, "Add")
+        if gate is not None and any(producer(term, "Erf") for term in gate.inputs):
+            raise Declined("the scale belongs to a GELU, which converters match whole")
+
+
+def _replace_end(chain: Chain, result: ir.Value, edit: Editor) -> None:
+    last = chain.end.producer()
+    assert last is not None
+    edit.replace(last, result)
