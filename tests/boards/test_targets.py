@@ -40,7 +40,7 @@ def test_every_spelling_of_a_tvm_target(target):
 
 def test_tags_and_attributes():
     assert resolve("raspberry-pi/4b-aarch64").threads == 4
-    assert resolve("qcom/hexagon-v66") == NAMED["hexagon-v66"]
+    assert resolve("hexagon -mcpu=hexagonv66") == NAMED["hexagon-v66"]
     narrow = resolve("llvm -mtriple=x86_64-linux-gnu -mcpu=skylake-avx512 -mattr=-avx512f")
     assert narrow.vector_bytes == 32
     assert "avx512vl" not in narrow.features

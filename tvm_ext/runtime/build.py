@@ -1,0 +1,76 @@
+"""From a graph of kernels to a model that runs."""
+
+import re
+import tempfile
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import onnx_ir as ir
+
+from .. import compat
+from ..graph.report import Report
+from ..kernels.stock import StockKernel
+from ..targets import Cpu, machine, retarget, toolchain
+from .link import Code
+from .model import TensorSpec
+from .program import Program, plan
+from .static import StaticModel
+
+# Each part costs an LLVM context, so more would only add memory.
+_MOST_PARTS = 8
+_WORKSPACE_REQUEST = re.compile(r"TVMBackendAllocWorkspace\(.*?T\.uint64\((\d+)\)")
+_WORKSPACE_ALIGNMENT = 128
+
+
+def build(graph: ir.Graph, cpu: Cpu, report: Report) -> StaticModel:
+    """Compile a static graph that holds only Kernel nodes and Reshapes."""
+    return from_program(plan(graph, retarget.for_tvm(cpu)), cpu, report)
+
+
+def from_program(program: Program, cpu: Cpu, report: Report) -> StaticModel:
+    modules = program.modules(min(len(machine.allowed_cpus()), _MOST_PARTS))
+    # LLVM and the compilers run without the GIL.
+    with ThreadPoolExecutor(len(modules)) as pool:
+        objects = list(pool.map(partial(object_code, cpu=cpu), modules))
+    code = Code(
+        objects,
+        input_bytes=[port.nbytes for port in program.inputs],
+        output_bytes=[port.nbytes for port in program.outputs],
+        weight_bytes=program.weights.size,
+        arena_bytes=program.arena_bytes,
+        peak_live_bytes=program.peak_live_bytes,
+        workspace_bytes=_workspace_bytes(program),
+    )
+    inputs = [TensorSpec(*port) for port in program.inputs]
+    outputs = [TensorSpec(*port) for port in program.outputs]
+    return StaticModel(cpu, inputs, outputs, report, code, program.weights)
+
+
+def object_code(module: Any, cpu: Cpu) -> bytes:
+    """An object file for an IRModule of C functions."""
+    stand_in = retarget.for_tvm(cpu)
+    with tempfile.TemporaryDirectory(prefix="tvm-ext-") as name:
+        folder = Path(name)
+        if stand_in is cpu:
+            _write(compat.codegen(module, cpu.tvm_target()), folder / "code.o")
+        else:
+            unoptimized = {**stand_in.tvm_target(), "opt-level": 0}
+            _write(compat.codegen(module, unoptimized), text := folder / "code.ll")
+            text.write_text(retarget.without_target(text.read_text()))
+            toolchain.compile_object(cpu, folder, text.name, *retarget.FLAGS)
+        return (folder / "code.o").read_bytes()
+
+
+def _workspace_bytes(program: Program) -> int:
+    """The most that any one of TVM's own kernels allocates for itself."""
+    names = {step.kernel.name for step in program.steps if isinstance(step.kernel, StockKernel)}
+    requests = (_WORKSPACE_REQUEST.findall(program.functions[name].script()) for name in names)
+    blocks = (sum(-(-int(size) // _WORKSPACE_ALIGNMENT) for size in each) for each in requests)
+    return max(blocks, default=0) * _WORKSPACE_ALIGNMENT
+
+
+def _write(module: Any, path: Path) -> None:
+    write = module.write_to_file if hasattr(type(module), "write_to_file") else module.save
+    write(str(path), path.suffix[1:])

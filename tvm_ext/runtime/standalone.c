@@ -1,0 +1,35 @@
+/* A model with no runtime and no heap. entry.h defines its one public function. */
+#include "hooks.h"
+#include "sizes.h"
+
+#define ALIGNMENT 128
+
+__asm__(".pushsection .rodata\n"
+        ".balign 128\n"
+        "model_weights:\n"
+        ".incbin \"weights.bin\"\n"
+        ".byte 0\n"
+        ".popsection\n");
+extern const char model_weights[] __attribute__((visibility("hidden")));
+
+/* Tensors, and after them the scratch space of fallback ops. */
+#define WORKSPACE_START ((ARENA_BYTES + ALIGNMENT - 1) / ALIGNMENT * ALIGNMENT)
+static char arena[WORKSPACE_START + WORKSPACE_BYTES + 1] __attribute__((aligned(ALIGNMENT)));
+static uint64_t workspace_used;
+
+static void* workspace_alloc(int device, int id, uint64_t bytes, int code, int bits) {
+  char* block = arena + WORKSPACE_START + workspace_used;
+  workspace_used += (bytes + ALIGNMENT - 1) / ALIGNMENT * ALIGNMENT;
+  if (workspace_used > WORKSPACE_BYTES) __builtin_trap();
+  return block;
+}
+
+/* TVM frees in the reverse order of allocation. */
+static int workspace_free(int device, int id, void* block) {
+  workspace_used = (char*)block - (arena + WORKSPACE_START);
+  return 0;
+}
+
+static void run(void* const* tensors) { tvm_ext_run(SPREAD(tensors)(void*) model_weights, arena); }
+
+#include "entry.h"

@@ -1,0 +1,116 @@
+"""Compiling C and linking: the system's compiler for this machine, and Zig for every other."""
+
+import importlib.util
+import os
+import shlex
+import shutil
+import subprocess
+from collections.abc import Sequence
+from pathlib import Path
+
+from ..errors import TvmExtError
+from . import machine
+from .cpu import Cpu
+
+# Debian 10's, so that a library loads on any board with that system or a later one.
+_OLDEST_GLIBC = "2.28"
+
+
+def _zig() -> str:
+    spec = importlib.util.find_spec("ziglang")
+    if spec is None or spec.origin is None:
+        raise TvmExtError(
+            "Building for another machine needs the cross toolchain. "
+            "Install it with `pip install 'tvm-ext[boards]'`."
+        )
+    return str(Path(spec.origin).with_name("zig"))
+
+
+def _zig_cc(cpu: Cpu, static: bool) -> list[str]:
+    float_abi = ("eabihf" if cpu.triple.endswith("hf") else "eabi") if cpu.arch == "arm" else ""
+    if static or "musl" in cpu.triple:
+        libc = f"musl{float_abi}"
+    elif "linux" in cpu.triple and "android" not in cpu.triple:
+        libc = f"gnu{float_abi}.{_OLDEST_GLIBC}"
+    else:
+        raise TvmExtError(
+            f"Cannot link a shared library for {cpu.triple}, only for Linux with glibc or musl. "
+            "Use --standalone, and link the static library with that system's own tools."
+        )
+    # Zig builds its C library once for each CPU, so all of an architecture share the baseline.
+    mcpu = "hexagonv66" if cpu.arch == "hexagon" else "baseline"
+    return [_zig(), "cc", "-target", f"{cpu.arch}-linux-{libc}", f"-mcpu={mcpu}"]
+
+
+def _native_cc() -> list[str]:
+    command = shlex.split(os.environ.get("CC") or "cc")
+    if not command or not shutil.which(command[0]):
+        raise TvmExtError(
+            f"Linking needs a C compiler, and {shlex.join(command)!r} was not found. "
+            "Install one (`apt install gcc`), or name it in CC."
+        )
+    return command
+
+
+def is_native(cpu: Cpu) -> bool:
+    return cpu.arch == machine.arch()
+
+
+def _run(command: Sequence[str], folder: Path) -> None:
+    # Only the C library belongs in Zig's lasting cache, not every model.
+    environment = {**os.environ, "ZIG_LOCAL_CACHE_DIR": str(folder / "zig-cache")}
+    try:
+        done = subprocess.run(
+            command, cwd=folder, env=environment, capture_output=True, text=True, errors="replace"
+        )
+    except OSError as error:
+        raise TvmExtError(f"Cannot start {command[0]}: {error.strerror}.") from error
+    if done.returncode:
+        reason = "\n".join(line[:300] for line in done.stderr.strip().splitlines()[:12])
+        raise TvmExtError(f"{Path(command[0]).name} failed with code {done.returncode}:\n{reason}")
+
+
+def compile_object(cpu: Cpu, folder: Path, source: str, *flags: str) -> str:
+    """Compile freestanding C, or LLVM IR for another machine. Gives the object file's name."""
+    if is_native(cpu):
+        compiler = _native_cc()
+    else:
+        headers = Path(_zig()).with_name("lib") / "include"
+        compiler = [_zig(), "clang", f"--target={cpu.triple}", "-isystem", str(headers)]
+        if cpu.arch == "hexagon":
+            compiler += [f"-mcpu={cpu.mcpu}", "-mhvx", "-mhvx-length=128b"]
+    output = str(Path(source).with_suffix(".o"))
+    _run([*compiler, "-O2", "-fPIC", "-ffreestanding", *flags, "-c", source, "-o", output], folder)
+    return output
+
+
+def link_shared(cpu: Cpu, folder: Path, files: Sequence[str]) -> Path:
+    compiler = _native_cc() if is_native(cpu) else _zig_cc(cpu, static=False)
+    # -Bsymbolic: every model has the same function names, and each must call its own.
+    flags = ["-O2", "-fPIC", "-shared", "-s", "-Wl,-Bsymbolic", "-Wl,-z,noexecstack"]
+    _run([*compiler, *flags, *files, "-lm", "-ldl", "-o", "model.so"], folder)
+    return folder / "model.so"
+
+
+def link_executable(cpu: Cpu, folder: Path, files: Sequence[str]) -> Path:
+    """A program that needs no other file, so that an emulator needs no system image."""
+    compiler = _native_cc() if is_native(cpu) else _zig_cc(cpu, static=True)
+    _run([*compiler, "-O2", "-s", *files, "-lm", "-o", "program"], folder)
+    return folder / "program"
+
+
+def archive(cpu: Cpu, folder: Path, objects: Sequence[str]) -> Path:
+    archiver = ["ar"] if is_native(cpu) else [_zig(), "ar"]
+    _run([*archiver, "rcsD", "model.a", *objects], folder)
+    return folder / "model.a"
+
+
+def link_bare(cpu: Cpu, folder: Path, objects: Sequence[str]) -> Path | None:
+    """A program with no C library, or None if the objects call one."""
+    try:
+        _run([_zig(), "ld.lld", "-s", *objects, "-o", "program"], folder)
+    except TvmExtError as error:
+        if "undefined symbol" in str(error):
+            return None
+        raise
+    return folder / "program"
