@@ -5,10 +5,10 @@ from functools import partial
 
 import onnx_ir as ir
 
-from tvm_ext.graph import GraphPass, Rule
+from tvm_ext.graph import GraphPass, Rule, rule_pass
 from tvm_ext.graph.rules import rewrite
 
-from . import folding, reassociate
+from . import dynamic_shapes, folding, fusion, layout, no_ops, reassociate
 from .duplicates import Seen, merge_duplicates
 
 
@@ -28,10 +28,20 @@ def _merging_pass(name: str, rules: Iterable[Rule]) -> GraphPass:
     return GraphPass(name, run, (*listed, merge_duplicates))
 
 
-FOLD_CONSTANTS = _merging_pass("FoldConstants", folding.RULES)
-REASSOCIATE_CONSTANTS = GraphPass(
-    "ReassociateConstants",
-    partial(rewrite, name="ReassociateConstants", rules=reassociate.RULES, far_sighted=True),
-    reassociate.RULES,
+def _far_sighted_pass(name: str, rules: Iterable[Rule]) -> GraphPass:
+    listed = tuple(rules)
+    return GraphPass(name, partial(rewrite, name=name, rules=listed, far_sighted=True), listed)
+
+
+_TIDYING = (*no_ops.RULES, *layout.RULES)
+
+# Tidying comes along with folding because each uncovers work for the other.
+FOLD_CONSTANTS = _merging_pass(
+    "FoldConstants", (*folding.RULES, *dynamic_shapes.RULES, *_TIDYING, *fusion.PADDING_RULES)
 )
-SIMPLIFY = (FOLD_CONSTANTS, REASSOCIATE_CONSTANTS)
+REASSOCIATE_CONSTANTS = _far_sighted_pass("ReassociateConstants", reassociate.RULES)
+FUSE_OPERATORS = _merging_pass(
+    "FuseOperators", (*_TIDYING, *fusion.PADDING_RULES, fusion.attach_bias)
+)
+FLATTEN_PRODUCTS = rule_pass("FlattenProducts", (fusion.flatten_product, *_TIDYING))
+SIMPLIFY = (FOLD_CONSTANTS, REASSOCIATE_CONSTANTS, FUSE_OPERATORS)

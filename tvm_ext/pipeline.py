@@ -30,6 +30,11 @@ def simplify() -> list[GraphPass]:
     return list(_passes("simplify").SIMPLIFY)
 
 
+def flatten_products() -> GraphPass:
+    """Trade batched MatMuls for Gemms. That shortens a file, but helps no kernel or converter."""
+    return _passes("simplify").FLATTEN_PRODUCTS
+
+
 def duplicate_producers(profile: Any, **options: Any) -> GraphPass:
     return _passes("vendor").duplicate_producers(profile, **options)
 
@@ -45,6 +50,10 @@ def repair(profile: Any, **options: Any) -> list[GraphPass]:
 
 def rebatch(*args: Any, **options: Any) -> Any:
     return _passes("rebatch").rebatch(*args, **options)
+
+
+def rebatch_model(*args: Any, **options: Any) -> Any:
+    return _passes("rebatch").rebatch_model(*args, **options)
 
 
 def select_kernels(cpu: Any, **options: Any) -> GraphPass:

@@ -49,17 +49,24 @@ def seeded_inputs(
     """Normal floats, and integers that are 0 or 1 so that they are valid as indices and masks.
 
     An integer input that only indexes a table, as token ids do, ranges over that table.
+    Unknown dimensions get `dynamic_size`, but a leading one at most 2.
     """
     graph = (model if isinstance(model, ir.Model) else onnx_file.load(model)).graph
     rng = np.random.default_rng(seed)
     feeds = {}
+    named: dict[str, int] = {}
     for value in graph.inputs:
         if value.is_initializer():
             continue
         tensor = isinstance(value.type, ir.TensorType) and value.dtype != ir.DataType.STRING
         if not tensor or value.dtype is None or value.shape is None:
             raise TvmExtError(f"Cannot make up input {value.name!r}. Give it with --inputs.")
-        shape = [dim if isinstance(dim, int) else dynamic_size for dim in value.shape]
+        shape = []
+        for axis, dim in enumerate(value.shape):
+            size = dynamic_size if axis else min(dynamic_size, 2)
+            if not isinstance(dim, int) and dim.value is not None:
+                size = named.setdefault(dim.value, size)
+            shape.append(dim if isinstance(dim, int) else size)
         if value.dtype.is_floating_point():
             data = rng.standard_normal(shape, np.float32)
         else:

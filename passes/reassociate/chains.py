@@ -45,7 +45,7 @@ def _extend(chain: Chain, edit: Editor, sink: bool, budget: int = 0) -> Iterator
     The affine map applies after the movements if `sink`, and otherwise before them.
     """
     while (node := next_node(chain.end, edit)) is not None:
-        affine, movements, end, cost = chain
+        affine, movements, _, cost = chain
         if is_movement(node) and len(movements) < _MOST_MOVEMENTS:
             affine = carry(affine, node, True, budget) if sink else affine
             chain = Chain(affine, (*movements, node), node.outputs[0], cost)

@@ -1,7 +1,7 @@
 """The one way in which rules change a graph."""
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -28,6 +28,7 @@ class Editor:
         self._suffixes: Counter[str] = Counter()
         self._drafts: list[ir.Node] = []
         self._anchor: ir.Node
+        self._after = False
         self.touched: list[ir.Node] = []
         self.changed = False
         self.added_flops = self.added_bytes = 0
@@ -38,9 +39,9 @@ class Editor:
         inner._taken, inner._suffixes = self._names(), self._suffixes
         return inner
 
-    def begin(self, anchor: ir.Node) -> None:
+    def begin(self, anchor: ir.Node, after: bool = False) -> None:
         """Start an edit. New nodes will stand just before `anchor` and inherit its origin."""
-        self._anchor = anchor
+        self._anchor, self._after = anchor, after
         self.touched = []
         self.changed = False
         self.added_flops = self.added_bytes = 0
@@ -121,9 +122,18 @@ class Editor:
 
         An output that nothing reads may be left out or given as None.
         """
+        self._swap([node], zip(node.outputs, new))
+
+    def replace_all(self, results: Mapping[ir.Node, ir.Value]) -> None:
+        """Like `replace`, for several one-output nodes that share drafts."""
+        self._swap(list(results), ((node.outputs[0], new) for node, new in results.items()))
+
+    def _swap(
+        self, nodes: list[ir.Node], pairs: Iterable[tuple[ir.Value, ir.Value | None]]
+    ) -> None:
         results = [
             (old, self._nameable(value) if old.is_graph_output() else value)
-            for old, value in zip(node.outputs, new)
+            for old, value in pairs
             if value is not None
         ]
         drafts = self._commit(value for _, value in results)
@@ -132,7 +142,7 @@ class Editor:
             if value.producer() in drafts or old.is_graph_output():
                 self._hand_over(old, value)
             old.replace_all_uses_with(value, replace_graph_outputs=True)
-        self._remove_dead([node, *reversed(drafts)])
+        self._remove_dead([*nodes, *reversed(drafts)])
 
     def rewire(self, node: ir.Node, index: int, value: ir.Value) -> None:
         """Change one edge. `node` must not stand before the anchor."""
@@ -161,7 +171,8 @@ class Editor:
             if value is not None and value.const_value is not None and value.graph is None:
                 self.graph.register_initializer(value)
         if drafts:
-            self.graph.insert_before(self._anchor, drafts)
+            insert = self.graph.insert_after if self._after else self.graph.insert_before
+            insert(self._anchor, drafts)
         self.touched += drafts
         self.changed = True
         return drafts

@@ -79,6 +79,28 @@ def explain() -> Iterator[Report]:
         _listeners.reset(token)
 
 
+class Stopped(BaseException):
+    """Ends a pass between two rewrites, when its graph is whole."""
+
+
+_rewrites_left: ContextVar[int | None] = ContextVar("tvm_ext_rewrites_left", default=None)
+
+
+@contextmanager
+def stop_after(rewrites: int) -> Iterator[None]:
+    """Raise `Stopped` once this many rewrites have fired."""
+    token = _rewrites_left.set(rewrites)
+    try:
+        yield
+    finally:
+        _rewrites_left.reset(token)
+
+
 def record(event: Event) -> None:
     for report in _listeners.get():
         report.events.append(event)
+    left = _rewrites_left.get()
+    if left is not None and event.outcome == "fired":
+        if left <= 1:
+            raise Stopped
+        _rewrites_left.set(left - 1)

@@ -1,7 +1,9 @@
 """Rules, and the driver that applies them until none fires."""
 
+import gc
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -58,6 +60,19 @@ def rule_pass(name: str, rules: Iterable[Rule]) -> GraphPass:
     return GraphPass(name, partial(rewrite, name=name, rules=listed), listed)
 
 
+@contextmanager
+def paused_collector() -> Iterator[None]:
+    """Python's cycle collector walks the whole graph again and again while nodes are being made."""
+    was_on = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_on:
+            gc.enable()
+
+
+@paused_collector()
 def rewrite(graph: ir.Graph, name: str, rules: Sequence[Rule], far_sighted: bool = False) -> bool:
     """Apply `rules` to a fixed point. After an edit only the nodes near it are visited again.
 

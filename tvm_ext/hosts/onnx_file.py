@@ -88,6 +88,11 @@ def to_proto(model: ir.Model) -> onnx.ModelProto:
     return ir.serde.serialize_model(model)
 
 
+def freeze_initializers(graph: ir.Graph) -> None:
+    """Make constants of the initializers that are also inputs, and so only defaults."""
+    graph.inputs[:] = [value for value in graph.inputs if not value.is_initializer()]
+
+
 def _read(path: Path) -> tuple[onnx.ModelProto, dict[int, np.ndarray]]:
     try:
         with path.open("rb") as file:

@@ -14,6 +14,7 @@ from ..graph.evaluate import evaluate
 from ..graph.padding import WINDOW_OPS, explicit_pads, has_implicit_pads
 from ..graph.query import is_constant, operand, subgraphs
 from ..graph.shapes import refine_outputs
+from .onnx_file import freeze_initializers
 
 MODERN_OPSET = 18
 _MODERN_IR_VERSION = 8
@@ -58,11 +59,6 @@ def normalize(model: ir.Model) -> ir.Model:
                 edit.begin(node)
                 _modernize(node, old, edit)
     return model
-
-
-def freeze_initializers(graph: ir.Graph) -> None:
-    """Make constants of the initializers that are also inputs, and so only defaults."""
-    graph.inputs[:] = [value for value in graph.inputs if not value.is_initializer()]
 
 
 def _scopes(graph: ir.Graph) -> Iterator[ir.Graph]:

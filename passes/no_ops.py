@@ -1,0 +1,184 @@
+"""Removes nodes that hand on their input unchanged, and merges repeated casts and clamps."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import onnx_ir as ir
+
+from tvm_ext.graph import (
+    Editor,
+    attribute,
+    constant,
+    dtype_of,
+    is_pure,
+    is_shared,
+    producer,
+    rule,
+    static_shape,
+)
+from tvm_ext.graph.query import ints_of, operand, optional_operand, slices_of, use_count
+
+_TO_THE_END = 2**31 - 1
+
+
+def _same_shape(node: ir.Node) -> bool:
+    shape = static_shape(node.inputs[0])
+    return shape is not None and shape == static_shape(node.outputs[0])
+
+
+def _all_equal(node: ir.Node, index: int, number: int) -> bool:
+    data = constant(optional_operand(node, index))
+    return data is not None and bool((data == number).all())
+
+
+def _adds_no_axes(node: ir.Node, index: int) -> bool:
+    """Whether a constant input leaves the first one's shape alone when they broadcast."""
+    return static_shape(node.inputs[index]) == () or _same_shape(node)
+
+
+def _whole_slice(node: ir.Node) -> bool:
+    shape = operand(node, 0).shape
+    index = None if shape is None else slices_of(node, shape.dims)
+    if shape is None or index is None:
+        return False
+    for part, size in zip(index, shape):
+        known = size if isinstance(size, int) else _TO_THE_END
+        if range(known)[part] != range(known):
+            return False
+    return True
+
+
+def _unit_window(node: ir.Node) -> bool:
+    sizes = [*attribute(node, "kernel_shape", [0]), *attribute(node, "strides", [])]
+    return set(sizes) == {1} and not any(attribute(node, "pads", []))
+
+
+def _unit_resize(node: ir.Node) -> bool:
+    mode = attribute(node, "coordinate_transformation_mode", "")
+    scales = optional_operand(node, min(2, len(node.inputs) - 1))
+    by_size = scales is None or static_shape(scales) == (0,)
+    exact = _same_shape(node) if by_size else _all_equal(node, min(2, len(node.inputs) - 1), 1)
+    return exact and not mode.startswith("tf_")
+
+
+def _zero_pads(node: ir.Node) -> bool:
+    pads = ints_of(node, "pads", 1)
+    return bool(pads) and not any(pads or ())
+
+
+def _single_input(node: ir.Node) -> bool:
+    return len(node.inputs) == 1
+
+
+_PASSES_THROUGH: dict[str, Callable[[ir.Node], bool]] = {
+    "AveragePool": _unit_window,
+    "And": lambda node: _all_equal(node, 1, True) and _adds_no_axes(node, 1),
+    "Cast": lambda node: operand(node, 0).dtype == attribute(node, "to"),
+    "Concat": _single_input,
+    "Dropout": is_pure,
+    "Expand": _same_shape,
+    "Flatten": _same_shape,
+    "Identity": _single_input,
+    "Max": _single_input,
+    "MaxPool": _unit_window,
+    "Mean": _single_input,
+    "Min": _single_input,
+    "Or": lambda node: _all_equal(node, 1, False) and _adds_no_axes(node, 1),
+    "Pad": _zero_pads,
+    "Pow": lambda node: _all_equal(node, 1, 1) and _adds_no_axes(node, 1),
+    "ReduceMax": _same_shape,
+    "ReduceMean": _same_shape,
+    "ReduceMin": _same_shape,
+    "ReduceSum": _same_shape,
+    "Reshape": _same_shape,
+    "Resize": _unit_resize,
+    "Slice": _whole_slice,
+    "Split": lambda node: len(node.outputs) == 1,
+    "Sum": _single_input,
+    "Tile": lambda node: _all_equal(node, 1, 1),
+    "Transpose": lambda node: (perm := attribute(node, "perm")) and list(perm) == sorted(perm),
+}
+
+
+def bypass(node: ir.Node, value: ir.Value, edit: Editor) -> None:
+    """Replace a node by a value that exists already."""
+    taken = value.producer() is None or value.is_graph_output()
+    # Two names for one tensor take an Identity.
+    if not (node.op_type == "Identity" and node.outputs[0].is_graph_output() and taken):
+        edit.replace(node, value)
+
+
+@rule(*_PASSES_THROUGH)
+def remove_no_op(node: ir.Node, edit: Editor) -> None:
+    """Identity, Dropout, a Reshape to the same shape, a Pad of nothing, …  →  their input"""
+    others_read = any(use_count(value) or value.is_graph_output() for value in node.outputs[1:])
+    if not others_read and _PASSES_THROUGH[node.op_type](node):
+        bypass(node, operand(node, 0), edit)
+
+
+@rule("Where")
+def select_constant(node: ir.Node, edit: Editor) -> None:
+    """Where(all true, x, z)  →  x"""
+    shape = static_shape(node.outputs[0])
+    for index, truth in ((1, True), (2, False)):
+        fills = shape is not None and static_shape(node.inputs[index]) == shape
+        if fills and _all_equal(node, 0, truth):
+            return bypass(node, operand(node, index), edit)
+
+
+@rule("Cast")
+def merge_casts(node: ir.Node, edit: Editor) -> None:
+    """Cast(Cast(x))  →  Cast(x), where the first loses nothing"""
+    inner = producer(node.inputs[0], "Cast")
+    if inner is None:
+        return
+    first, middle, last = map(dtype_of, (inner.inputs[0], inner.outputs[0], node.outputs[0]))
+    if first is None or middle is None or last is None:
+        return
+    if any(dtype.kind not in "biuf" for dtype in (first, middle, last)):
+        return
+    widens = first.kind == middle.kind and middle.itemsize >= first.itemsize
+    if widens or first.kind == "b":
+        edit.replace(node, edit.like(node, inner.inputs[0]))
+
+
+def _bounds(node: ir.Node) -> tuple[Any, Any] | None:
+    if node.op_type == "Relu":
+        return 0, np.inf
+    found = []
+    for index, name, default in ((1, "min", -np.inf), (2, "max", np.inf)):
+        value = optional_operand(node, index)
+        data = attribute(node, name, default) if value is None else constant(value)
+        if data is None or np.size(data) != 1:
+            return None
+        found.append(np.asarray(data).item())
+    return (found[0], found[1]) if found[0] <= found[1] else None
+
+
+@rule("Relu", "Clip")
+def merge_clamps(node: ir.Node, edit: Editor) -> None:
+    """Clip(Relu(x)), Relu(Clip(x)), Clip(Clip(x)), Relu(Relu(x))  →  one of them"""
+    inner = producer(node.inputs[0], "Relu", "Clip")
+    if inner is None:
+        return
+    first, second, dtype = _bounds(inner), _bounds(node), dtype_of(node.outputs[0])
+    if first is None or second is None or dtype is None:
+        return
+    low, high = (min(max(bound, second[0]), second[1]) for bound in first)
+    if (low, high) == first:
+        return bypass(node, inner.outputs[0], edit)
+    if is_shared(inner.outputs[0]):
+        return
+    x = inner.inputs[0]
+    if edit.opset < 11:
+        named = {"min": low, "max": high}
+        clip = edit.op("Clip", x, **{k: float(v) for k, v in named.items() if np.isfinite(v)})
+    else:
+        clip = edit.op(
+            "Clip", x, *(np.array(b, dtype) if np.isfinite(b) else None for b in (low, high))
+        )
+    edit.replace(node, clip)
+
+
+RULES = (remove_no_op, select_constant, merge_casts, merge_clamps)
