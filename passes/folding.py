@@ -4,6 +4,7 @@ The driver visits nodes in order, so each folded shape is there when inference r
 """
 
 import math
+from typing import Any
 
 import numpy as np
 import onnx_ir as ir
@@ -94,7 +95,8 @@ def take_live_branch(node: ir.Node, edit: Editor) -> None:
     branch.initializers.clear()
     branch.remove(nodes)
     # Names need only be unique within their scope, so two branches may have used the same one.
-    for each in (*constants, *nodes, *(value for inner in nodes for value in inner.outputs)):
+    named: list[Any] = [*constants, *nodes, *(value for each in nodes for value in each.outputs)]
+    for each in named:
         if each.name:
             each.name = edit.fresh_name(each.name)
     for value in constants:

@@ -49,7 +49,7 @@ def fold_pad(node: ir.Node, edit: Editor) -> None:
     if own is None or not added or axes is None:
         return
     value = optional_operand(pad, 2)
-    fill = attribute(pad, "value", 0) if value is None else constant(value)
+    fill: Any = attribute(pad, "value", 0) if value is None else constant(value)
     zeros = attribute(pad, "mode", "constant") == "constant" and fill is not None
     require(zeros and not np.any(fill), "the border is not zeros")
     rank = len(own) // 2 + 2
@@ -101,7 +101,7 @@ def _bias_after(node: ir.Node, edit: Editor) -> tuple[ir.Node, np.ndarray] | Non
     if add is None or step is None or step.affine.scale is not None or step.affine.shift is None:
         return None
     linear = linear_of(node)
-    bias = linear and along(step.affine.shift, linear.output_axis)
+    bias = None if linear is None else along(step.affine.shift, linear.output_axis)
     if linear is None or bias is None or producer(linear.weights, "DequantizeLinear"):
         return None
     require_plain_bias(step.affine)

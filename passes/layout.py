@@ -10,7 +10,9 @@ from tvm_ext.graph.evaluate import RESHAPING_OPS
 from tvm_ext.graph.query import ints_of, is_constant, operand, permutation_of, slices_of
 
 _POINTWISE = frozenset(
-    ["Abs", "Add", "Cast", "Ceil", "Clip", "Cos", "Div", "Elu", "Erf", "Exp", "Floor", "Gelu", "HardSigmoid", "HardSwish", "LeakyRelu", "Log", "Mish", "Mul", "Neg", "Pow", "Reciprocal", "Relu", "Selu", "Sigmoid", "Sin", "Softplus", "Sqrt", "Sub", "Tanh"]
+    {"Abs", "Add", "Cast", "Ceil", "Clip", "Cos", "Div", "Elu", "Erf", "Exp", "Floor", "Gelu"}
+    | {"HardSigmoid", "HardSwish", "LeakyRelu", "Log", "Mish", "Mul", "Neg", "Pow", "Reciprocal"}
+    | {"Relu", "Selu", "Sigmoid", "Sin", "Softplus", "Sqrt", "Sub", "Tanh"}
 )
 _LONGEST_POINTWISE_RUN = 4
 _LARGEST_INDEX = 2**63 - 1

@@ -39,7 +39,9 @@ _TIDYING = (*no_ops.RULES, *layout.RULES)
 FOLD_CONSTANTS = _merging_pass(
     "FoldConstants", (*folding.RULES, *dynamic_shapes.RULES, *_TIDYING, *fusion.PADDING_RULES)
 )
-REASSOCIATE_CONSTANTS = _far_sighted_pass("ReassociateConstants", reassociate.RULES)
+REASSOCIATE_CONSTANTS = _far_sighted_pass(
+    "ReassociateConstants", (*reassociate.RULES, fusion.attach_bias)
+)
 FUSE_OPERATORS = _merging_pass(
     "FuseOperators", (*_TIDYING, *fusion.PADDING_RULES, fusion.attach_bias)
 )

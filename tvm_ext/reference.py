@@ -67,6 +67,7 @@ def seeded_inputs(
             if not isinstance(dim, int) and dim.value is not None:
                 size = named.setdefault(dim.value, size)
             shape.append(dim if isinstance(dim, int) else size)
+        data: Any
         if value.dtype.is_floating_point():
             data = rng.standard_normal(shape, np.float32)
         else:

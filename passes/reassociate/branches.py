@@ -75,6 +75,10 @@ def _scaled(value: ir.Value, by: Affine, edit: Editor, depth: int) -> Plan | Non
         return None
 
 
+def _then(plan: Plan | None, finish: Callable[[ir.Value], ir.Value]) -> Plan | None:
+    return None if plan is None else lambda: finish(plan())
+
+
 def _scaled_node(node: ir.Node, by: Affine, edit: Editor, depth: int) -> Plan | None:
     if step := maybe_step(node):
         merged = step.affine.then(by)
@@ -83,7 +87,7 @@ def _scaled_node(node: ir.Node, by: Affine, edit: Editor, depth: int) -> Plan | 
         if step.affine.scale is not None:
             return None
         inner = _scaled(step.x, by, edit, depth)
-        return inner and (lambda: Affine(by.dtype, None, merged.shift).emit(inner(), edit))
+        return _then(inner, lambda x: Affine(by.dtype, None, merged.shift).emit(x, edit))
     linear = linear_of(node)
     if linear is not None and is_constant(linear.weights):
         linear.require_scalable(by.scale, linear.output_axis)
@@ -91,10 +95,10 @@ def _scaled_node(node: ir.Node, by: Affine, edit: Editor, depth: int) -> Plan | 
         return lambda: linear.emit(linear.x, edit, after)
     if is_movement(node):
         inner = _scaled(operand(node, 0), carry(by, node, forward=False), edit, depth)
-        return inner and (lambda: replay(inner(), [node], edit))
+        return _then(inner, lambda x: replay(x, [node], edit))
     if is_op(node, "Relu", "LeakyRelu") and (by.scale > 0).all():
         inner = _scaled(operand(node, 0), by, edit, depth)
-        return inner and (lambda: edit.like(node, inner()))
+        return _then(inner, lambda x: edit.like(node, x))
     inputs = [value for value in node.inputs if value is not None]
     if _joins_branches(node, *_SUMS):
         plans = [plan for value in inputs if (plan := _scaled(value, by, edit, depth))]

@@ -131,7 +131,7 @@ def require_plain_bias(affine: Affine) -> None:
 def fold_into_consumer(node: ir.Node, edit: Editor) -> None:
     """W∗(x·s + t) + b  →  (W·s)∗x + (W∗t + b); with padding, (W·s)∗(x + t/s) + b"""
     linear = _linear_after(node.outputs[0], edit)
-    step = linear and step_of(node)
+    step = None if linear is None else step_of(node)
     if linear is None or step is None or not is_constant(linear.weights):
         return
     chain = Chain(step.affine, (), node.outputs[0], step.cost)
