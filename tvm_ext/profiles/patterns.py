@@ -1,0 +1,92 @@
+"""Groups of nodes that a vendor's tool fuses, though it refuses one of them alone."""
+
+from itertools import pairwise
+
+import numpy as np
+import onnx_ir as ir
+
+from tvm_ext.graph import constant, is_op, producer, sole_consumer, static_shape
+from tvm_ext.graph.query import permutation_of
+
+
+def is_in_gelu(erf: ir.Node) -> bool:
+    """0.5 · x · (1 + erf(x / √2)), with the two multiplications in any order."""
+    scaling = producer(erf.inputs[0], "Div", "Mul")
+    if not is_op(erf, "Erf") or scaling is None:
+        return False
+    x = _beside(scaling, 2**0.5 if scaling.op_type == "Div" else 2**-0.5)
+    add = _reader(erf, "Add")
+    first = _reader(add, "Mul")
+    if x is None or add is None or first is None or _beside(add, 1) is None:
+        return False
+    if any(_beside(producer(value, "Mul"), 0.5) is x for value in first.inputs):
+        return True
+    second = _reader(first, "Mul")
+    if second is None:
+        return False
+    if x in first.inputs:
+        return _beside(second, 0.5) is not None
+    return _beside(first, 0.5) is not None and x in second.inputs
+
+
+def is_in_layer_norm(node: ir.Node) -> bool:
+    """Whether this is a mean or the Sub of (x − mean(x)) / sqrt(mean((x − mean(x))²) + ε)."""
+    if is_op(node, "Sub"):
+        return _centres_layer_norm(node)
+    if not is_op(node, "ReduceMean"):
+        return False
+    square = producer(node.inputs[0], "Pow")
+    before = None if square is None else producer(square.inputs[0], "Sub")
+    return any(map(_centres_layer_norm, filter(None, [_reader(node, "Sub"), before])))
+
+
+def _centres_layer_norm(sub: ir.Node) -> bool:
+    mean = producer(sub.inputs[1], "ReduceMean")
+    if mean is None or mean.inputs[0] is not sub.inputs[0] or not _reduces_width(mean):
+        return False
+    centred = sub.outputs[0]
+    square = next((n for n in centred.consumers() if is_op(n, "Pow")), None)
+    variance = _reader(square, "ReduceMean")
+    divide = _reader(_reader(_reader(variance, "Add"), "Sqrt"), "Div")
+    if variance is None or divide is None or _beside(square, 2) is None:
+        return False
+    return divide.inputs[0] is centred and _reduces_width(variance)
+
+
+def _reduces_width(mean: ir.Node) -> bool:
+    source = static_shape(mean.inputs[0])
+    return source is not None and static_shape(mean.outputs[0]) == (*source[:-1], 1)
+
+
+def shuffle_rank(node: ir.Node) -> int | None:
+    """For a node of Reshape → Transpose → Reshape, the rank once neighbouring axes are merged."""
+    for middle in (node, _reader(node, "Transpose"), producer(node.inputs[0], "Transpose")):
+        if middle is None or not is_op(middle, "Transpose"):
+            continue
+        first, last = producer(middle.inputs[0], "Reshape"), _reader(middle, "Reshape")
+        if first is None or last is None or _reader(first, "Transpose") is None:
+            continue
+        shape, perm = static_shape(middle.inputs[0]), permutation_of(middle)
+        outer = static_shape(first.inputs[0]), static_shape(last.outputs[0])
+        if shape is None or perm is None or outer[0] is None or outer[1] is None:
+            continue
+        fixed_unit = any(size == 1 and perm[axis] == axis for axis, size in enumerate(shape))
+        neighbours = any(after == before + 1 for before, after in pairwise(perm))
+        return max(len(shape) - (fixed_unit or neighbours), len(outer[0]), len(outer[1]))
+    return None
+
+
+def _reader(node: ir.Node | None, op_type: str) -> ir.Node | None:
+    reader = None if node is None else sole_consumer(node.outputs[0])
+    return reader if is_op(reader, op_type) else None
+
+
+def _beside(node: ir.Node | None, number: float) -> ir.Value | None:
+    """The other operand of a binary node that reads this scalar."""
+    if node is None:
+        return None
+    for index in (1, 0) if is_op(node, "Add", "Mul") else (1,):
+        data = constant(node.inputs[index])
+        if data is not None and data.size == 1 and np.isclose(float(data.item()), number, 1e-3):
+            return node.inputs[1 - index]
+    return None
