@@ -139,6 +139,7 @@ def optimize(
         if output is not None:
             refuse_overwrite(output, model.meta["files"])
         before = _count_ops(model.graph), _weight_bytes(model.graph)
+        before[0]["Constant"] += model.meta["constant_nodes"]
         right, unverified = None, None if verify else "verification is off"
         if verify:
             try:

@@ -10,6 +10,7 @@ import onnx_ir as ir
 # A host's op that has no ONNX meaning. Rules see its edges and leave it alone.
 OPAQUE_DOMAIN = "tvm_ext.opaque"
 
+_GRAPH = ir.AttributeType.GRAPH
 _RANDOM_OPS = frozenset(
     {
         "Bernoulli",
@@ -38,11 +39,11 @@ def is_pure(node: ir.Node) -> bool:
 
 
 def subgraphs(node: ir.Node) -> list[ir.Graph]:
-    return [a.value for a in node.attributes.values() if a.type == ir.AttributeType.GRAPH]
+    return [a.value for a in node.attributes.data.values() if a.type is _GRAPH]
 
 
 def attribute(node: ir.Node, name: str, default: Any = None) -> Any:
-    found = node.attributes.get(name)
+    found = node.attributes.data.get(name)
     return default if found is None else found.value
 
 

@@ -1,7 +1,7 @@
 """Types and shapes of one node's outputs, from ONNX's own inference."""
 
 from contextlib import suppress
-from functools import cache
+from functools import cache, lru_cache
 
 import numpy as np
 import onnx
@@ -40,7 +40,7 @@ def infer_outputs(node: ir.Node, opset: int) -> None:
     inferred = onnx.shape_inference.infer_node_outputs(
         _schema("Less" if node.op_type in _COMPARISONS else node.op_type, opset),
         ir.serde.serialize_node(node),
-        {str(value.name): ir.serde.serialize_value(value).type for value in inputs},
+        {str(value.name): _type_proto(value) for value in inputs},
         {
             str(value.name): ir.serde.serialize_tensor(value.const_value)
             for value in inputs
@@ -58,9 +58,9 @@ def infer_outputs(node: ir.Node, opset: int) -> None:
 
 def refine_outputs(node: ir.Node, opset: int) -> bool:
     """Add what inference can now tell of outputs that are not static. Say if a size was learnt."""
-    before = [(value.type, value.shape) for value in node.outputs]
     if all(not v.name or (v.type and static_shape(v) is not None) for v in node.outputs):
         return False
+    before = [(value.type, value.shape) for value in node.outputs]
     # A node that inference rejects stays unknown, for whoever runs it to report.
     with suppress(*_INFERENCE_ERRORS):
         infer_outputs(node, opset)
@@ -76,6 +76,18 @@ def refine_outputs(node: ir.Node, opset: int) -> bool:
             learnt |= any(isinstance(b, int) and not isinstance(a, int) for a, b in zip(old, new))
             value.shape = ir.Shape(dims)
     return learnt
+
+
+def _type_proto(value: ir.Value) -> onnx.TypeProto:
+    shape = static_shape(value)
+    if shape is None or not isinstance(value.type, ir.TensorType):
+        return ir.serde.serialize_value(value).type
+    return _static_type_proto(value.type.dtype, shape)
+
+
+@lru_cache(maxsize=1024)
+def _static_type_proto(dtype: ir.DataType, shape: tuple[int, ...]) -> onnx.TypeProto:
+    return onnx.helper.make_tensor_type_proto(dtype, shape)
 
 
 def _is_unknown(dim: int | ir.SymbolicDim) -> bool:

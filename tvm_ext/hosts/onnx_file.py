@@ -1,5 +1,6 @@
 """ONNX files in and out. A loaded model is typed, shaped and sorted, with constants as arrays."""
 
+import math
 import mmap
 import os
 import sys
@@ -16,7 +17,6 @@ from google.protobuf.message import DecodeError
 from ..errors import TvmExtError
 from ..files import PathLike, atomic_output, refuse_overwrite
 from ..graph.evaluate import constant_node_tensor
-from ..graph.query import is_op, subgraphs
 from . import onnx_wire
 from .onnx_types import Shapes, bind_shapes, infer_types, restore_output_shapes
 
@@ -31,7 +31,8 @@ _FIRST_IR_WITH_CONSTANTS = 4
 def load(source: Source, shapes: Shapes | None = None) -> ir.Model:
     """Read a model, and fix the shapes of the inputs named in `shapes`. `source` is not altered.
 
-    `model.meta["files"]` lists the files that it came from.
+    `model.meta["files"]` lists the files that it came from, and `model.meta["constant_nodes"]`
+    counts the Constant nodes that became initializers.
     """
     if isinstance(source, onnx.ModelProto):
         label, path = "The model", None
@@ -50,12 +51,14 @@ def load(source: Source, shapes: Shapes | None = None) -> ir.Model:
     _drop_legacy_inputs(proto)
     bind_shapes(proto.graph, shapes or {})
     try:
+        lifted = _lift_constants(proto.graph)
         _sort_and_check(proto.graph, label)
         typed, declared = infer_types(proto)
         model = ir.serde.deserialize_model(typed)
         restore_output_shapes(model.graph, declared)
         model.opset_imports.setdefault("", model.opset_imports.pop("ai.onnx", 18))
         model.meta["files"] = [path] if path else []
+        model.meta["constant_nodes"] = lifted
         _load_tensors(model, held_back, path)
     except (ValueError, TypeError, ir.serde.SerdeError, onnx.checker.ValidationError) as error:
         cause = str(error.__cause__ or error).partition("\n")[0]
@@ -68,10 +71,14 @@ def save(model: ir.Model, path: PathLike) -> None:
     final = Path(path)
     sources = model.meta.get("files", [])
     refuse_overwrite(final, sources)
-    large = _large_initializers(model.graph)
-    with _without(model.graph, large):
+    arrays = [
+        value
+        for value in model.graph.initializers.values()
+        if isinstance(value.const_value, ir.Tensor | ir.PackedTensor)
+    ]
+    with _without(model.graph, arrays):
         proto = ir.serde.serialize_model(model)
-    weights = [(_header(value), _bytes_of(value)) for value in large]
+    weights = [(_header(value), _bytes_of(value)) for value in arrays]
     with atomic_output(final) as draft:
         if sum(len(raw) for _, raw in weights) > LARGEST_INLINE_BYTES:
             beside = final.with_name(f"{final.name}.data")
@@ -135,6 +142,35 @@ def _drop_legacy_inputs(proto: onnx.ModelProto) -> None:
         proto.graph.input.extend(real)
 
 
+def _lift_constants(graph: onnx.GraphProto) -> int:
+    """Make initializers of Constant nodes, which can be half of an export, and count them."""
+    outputs = {value.name for value in graph.output}
+    kept = []
+    for node in graph.node:
+        liftable = node.op_type == "Constant" and not node.domain and len(node.attribute) == 1
+        if liftable and len(node.output) == 1 and node.output[0] not in outputs:
+            tensor = _constant_tensor(node)
+            if tensor is not None:
+                tensor.name = node.output[0]
+                graph.initializer.append(tensor)
+                continue
+        kept.append(node)
+    lifted = len(graph.node) - len(kept)
+    if lifted:
+        del graph.node[:]
+        graph.node.extend(kept)
+    return lifted
+
+
+def _constant_tensor(node: onnx.NodeProto) -> onnx.TensorProto | None:
+    if node.attribute[0].name == "value":
+        return node.attribute[0].t
+    if node.attribute[0].name == "sparse_value":
+        return None
+    tensor = constant_node_tensor(ir.serde.deserialize_node(node))
+    return None if tensor is None else ir.serde.serialize_tensor(tensor)
+
+
 def _sort_and_check(graph: onnx.GraphProto, label: str) -> None:
     if graph.sparse_initializer:
         raise TvmExtError(f"{label} has sparse initializers. Export it with dense weights.")
@@ -156,10 +192,11 @@ def _sort_and_check(graph: onnx.GraphProto, label: str) -> None:
 
 
 def _load_tensors(model: ir.Model, held_back: Mapping[str, np.ndarray], path: Path | None) -> None:
-    """Turn every tensor into an array, and the main graph's Constant nodes into initializers."""
+    """Turn every tensor into an array."""
     mapped: dict[str, np.ndarray] = {}
 
     def as_array(tensor: Any, raw: np.ndarray | None = None) -> Any:
+        dtype = tensor.dtype
         if isinstance(tensor, ir.ExternalTensor):
             location = str(tensor.location)
             if location not in mapped:
@@ -167,15 +204,16 @@ def _load_tensors(model: ir.Model, held_back: Mapping[str, np.ndarray], path: Pa
                 mapped[location] = np.asarray(np.memmap(model.meta["files"][-1], np.uint8, "r"))
             raw = mapped[location][tensor.offset or 0 :][: tensor.nbytes]
         if raw is None:
-            if tensor.dtype == ir.DataType.STRING:
+            if dtype == ir.DataType.STRING:
                 return tensor
-            return ir.Tensor(tensor.numpy(), tensor.dtype, name=tensor.name)
-        if len(raw) != tensor.nbytes:
+            return ir.Tensor(tensor.numpy(), name=tensor.name)
+        shape = tensor.shape
+        if len(raw) != math.ceil(math.prod(shape.dims) * dtype.itemsize):
             raise ValueError(f"the data of {tensor.name!r} is truncated.")
-        if tensor.dtype.bitwidth < 8:
-            return ir.PackedTensor(raw, tensor.dtype, shape=tensor.shape, name=tensor.name)
-        data = raw.view(tensor.dtype.numpy().newbyteorder("<")).reshape(tensor.shape.numpy())
-        return ir.Tensor(data, tensor.dtype, name=tensor.name)
+        if dtype.bitwidth < 8:
+            return ir.PackedTensor(raw, dtype, shape=shape, name=tensor.name)
+        data = raw.view(dtype.numpy().newbyteorder("<")).reshape(shape.dims)
+        return ir.Tensor(data, shape=shape, name=tensor.name)
 
     scopes = [model.graph, *(function.graph for function in model.functions.values())]
     for graph in scopes:
@@ -183,23 +221,11 @@ def _load_tensors(model: ir.Model, held_back: Mapping[str, np.ndarray], path: Pa
         for name, value in graph.initializers.items():
             value.const_value = as_array(value.const_value, held_back.get(name) if main else None)
         for node in graph:
-            for name, attribute in node.attributes.items():
+            for name, attribute in node.attributes.data.items():
                 if attribute.type == ir.AttributeType.TENSOR and not attribute.is_ref():
                     node.attributes[name] = ir.AttrTensor(name, as_array(attribute.value))
-            scopes += [inner for inner in subgraphs(node) if inner is not None]
-            if main and is_op(node, "Constant") and not node.outputs[0].is_graph_output():
-                _lift_constant(graph, node)
-
-
-def _lift_constant(graph: ir.Graph, node: ir.Node) -> None:
-    tensor = constant_node_tensor(node)
-    if tensor is not None:
-        old = node.outputs[0]
-        kind = ir.TensorType(tensor.dtype)
-        value = ir.Value(name=old.name, shape=ir.Shape(tensor.shape), type=kind, const_value=tensor)
-        old.replace_all_uses_with(value)
-        graph.remove(node)
-        graph.register_initializer(value)
+                elif attribute.type == ir.AttributeType.GRAPH and not attribute.is_ref():
+                    scopes.append(attribute.value)
 
 
 def _external_file(model_path: Path | None, location: str) -> Path:
@@ -219,15 +245,6 @@ def _external_file(model_path: Path | None, location: str) -> Path:
     if not file.is_file() or not os.access(file, os.R_OK):
         raise TvmExtError(f"Cannot read {file}, which holds weights. Copy it beside {model_path}.")
     return file
-
-
-def _large_initializers(graph: ir.Graph) -> list[ir.Value]:
-    return [
-        value
-        for value in graph.initializers.values()
-        if isinstance(value.const_value, ir.Tensor | ir.PackedTensor)
-        and value.const_value.nbytes > onnx_wire.SMALLEST_WEIGHT_BYTES
-    ]
 
 
 @contextmanager
@@ -258,10 +275,14 @@ def _write_external(
 ) -> None:
     with path.open("wb") as file:
         for header, raw in weights:
+            if len(raw) <= onnx_wire.SMALLEST_WEIGHT_BYTES:
+                header.raw_data = raw.tobytes()
+                proto.graph.initializer.append(header)
+                continue
             file.write(bytes(-file.tell() % _EXTERNAL_ALIGNMENT))
             header.data_location = onnx.TensorProto.EXTERNAL
-            for key, entry in {"location": path.name, "offset": file.tell()}.items():
+            place = {"location": path.name, "offset": file.tell(), "length": len(raw)}
+            for key, entry in place.items():
                 header.external_data.add(key=key, value=str(entry))
-            header.external_data.add(key="length", value=str(len(raw)))
             proto.graph.initializer.append(header)
             file.write(raw.data)
