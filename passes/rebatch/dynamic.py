@@ -1,0 +1,115 @@
+"""Shape arithmetic on sizes that stay dynamic, such as a sequence length."""
+
+import operator
+from collections.abc import Callable
+from itertools import chain, repeat, zip_longest
+
+import numpy as np
+import onnx_ir as ir
+
+from tvm_ext.graph import Editor, attribute, constant, dtype_of, is_op, rule, static_shape
+from tvm_ext.graph.query import optional_operand
+
+from .sizes import Shape, Size, is_static, read_shape, write_shape
+
+_LONGEST_SHAPE = 64
+# Exporters take a few ops to build a shape. The limit keeps a long chain from being walked again
+# at each of its links.
+_DEEPEST_ARITHMETIC = 6
+
+
+def symbolic_sizes(value: ir.Value | None, depth: int = _DEEPEST_ARITHMETIC) -> list[Size] | None:
+    """The elements of a short integer tensor that is made of constants and measured sizes."""
+    shape, dtype = static_shape(value), dtype_of(value)
+    if value is None or shape is None or dtype is None or dtype.kind != "i":
+        return None
+    if len(shape) > 1 or sum(shape) > _LONGEST_SHAPE:
+        return None
+    if (data := constant(value)) is not None:
+        return data.ravel().tolist()
+    node = value.producer()
+    if node is not None and is_op(node, "Shape") and (dims := read_shape(node.inputs[0])):
+        return list(dims[attribute(node, "start") : attribute(node, "end")])
+    if node is None or not depth or not is_op(node, *_ARITHMETIC):
+        return None
+    operands = [symbolic_sizes(each, depth - 1) for each in node.inputs]
+    return None if None in operands else _ARITHMETIC[node.op_type](*operands)
+
+
+def _gather(sizes: list[Size], indices: list[Size]) -> list[Size] | None:
+    valid = is_static(indices) and all(-len(sizes) <= each < len(sizes) for each in indices)
+    return [sizes[each] for each in indices] if valid else None
+
+
+def _slice(sizes: list[Size], *bounds: list[Size]) -> list[Size] | None:
+    if len(bounds) < 2 or bounds[3:] not in ((), ([1],)) or not is_static(bounds[0] + bounds[1]):
+        return None
+    return sizes[bounds[0][0] : bounds[1][0]]
+
+
+_ARITHMETIC: dict[str, Callable[..., list[Size] | None]] = {
+    **dict.fromkeys(("Cast", "Identity", "Reshape", "Squeeze", "Unsqueeze"), lambda x, *_: x),
+    "Concat": lambda *parts: [size for part in parts for size in part],
+    "Gather": _gather,
+    "Mul": lambda a, b: list(map(operator.mul, a, b)) if len(a) == len(b) else None,
+    "Slice": _slice,
+}
+
+
+@rule("Concat", "Gather", "Slice")
+def fold_known_sizes(node: ir.Node, edit: Editor) -> None:
+    """Shape(x)[i]  →  constant, where that size is known though others are not"""
+    result = node.outputs[0]
+    sizes = symbolic_sizes(result)
+    if sizes is not None and is_static(sizes):
+        data = np.array(sizes, dtype_of(result)).reshape(static_shape(result) or ())
+        edit.replace(node, edit.constant(data))
+
+
+def _reshaped(node: ir.Node, source: Shape) -> list[Size] | None:
+    target = symbolic_sizes(node.inputs[1])
+    if target is None or attribute(node, "allowzero"):
+        return target
+    return [old if size == 0 else size for size, old in zip(target, chain(source, repeat(-1)))]
+
+
+def _expanded(node: ir.Node, source: Shape) -> list[Size] | None:
+    target = symbolic_sizes(node.inputs[1])
+    if target is None:
+        return None
+    pairs = zip_longest(source[::-1], target[::-1], fillvalue=1)
+    return [b if a == 1 else a if b in (1, a) else -1 for a, b in pairs][::-1]
+
+
+def _sliced(node: ir.Node, source: Shape) -> list[Size] | None:
+    axes = constant(optional_operand(node, 3))
+    if axes is None or not source:
+        return None
+    return [-1 if axis in axes % len(source) else size for axis, size in enumerate(source)]
+
+
+# What ONNX's inference gives up on when an input is computed. -1 stands for a size not known.
+_SHAPES: dict[str, Callable[[ir.Node, Shape], list[Size] | None]] = {
+    "ConstantOfShape": lambda node, _: symbolic_sizes(node.inputs[0]),
+    "Expand": _expanded,
+    "Reshape": _reshaped,
+    "Slice": _sliced,
+}
+
+
+@rule()
+def name_sizes(node: ir.Node, edit: Editor) -> None:
+    """Read a computed target, and name each unknown size so that its readers can refer to it."""
+    result = node.outputs[0]
+    if is_op(node, *_SHAPES) and static_shape(result) is None:
+        source = read_shape(node.inputs[0])
+        sizes = None if source is None else _SHAPES[node.op_type](node, source)
+        if sizes is not None:
+            dims = zip(sizes, write_shape(tuple(sizes)), result.shape or [None] * len(sizes))
+            result.shape = ir.Shape(was if size == -1 else now for size, now, was in dims)
+    for value in node.outputs:
+        if value.shape is not None and value.shape.has_unknown_dim():
+            value.shape = ir.Shape(
+                edit.fresh_name("size") if value.shape.is_unknown_dim(axis) else dim
+                for axis, dim in enumerate(value.shape)
+            )

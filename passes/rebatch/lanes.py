@@ -1,0 +1,127 @@
+"""How an op says along which axes it treats slices independently.
+
+Such an axis is a lane: the batch can ride in it, and the op needs no other change. Lanes count
+axes from the end, so the axis just past an operand's rank is a new leading one.
+"""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import onnx
+import onnx_ir as ir
+
+from tvm_ext.graph import Declined, attribute, constant, is_pure, require
+from tvm_ext.graph.query import optional_operand
+
+from .sizes import Shape, Size
+
+NEEDS_SHAPES = "its shape is not known before the model runs; fix the input shapes with --shape"
+
+
+@dataclass(frozen=True)
+class Lane:
+    inputs: dict[int, int]  # operand index → axis
+    outputs: Sequence[int]
+    # Attributes or inputs, by their name in the op's schema, that the batched op needs changed.
+    settings: dict[str, Any] = field(default_factory=dict)
+    broadcasts: bool = False
+    # Shapes, of the same elements, in which the lane sees operands and results.
+    views: dict[int, Shape] = field(default_factory=dict)
+    results: Sequence[Shape] | None = None
+
+
+@dataclass(frozen=True)
+class Call:
+    """A node as a rule sees it."""
+
+    node: ir.Node
+    opset: int
+    shapes: Sequence[Shape | None]
+    results: Sequence[Shape | None]
+    batched: frozenset[int]  # the operands that differ from sample to sample
+    batch: Size
+
+    @property
+    def schema(self) -> onnx.defs.OpSchema:
+        return onnx.defs.get_schema(self.node.op_type, self.opset)
+
+    @property
+    def rank(self) -> int:
+        return len(self.shape(0))
+
+    @property
+    def result(self) -> Shape:
+        if self.results[0] is None:
+            raise Declined(NEEDS_SHAPES)
+        return self.results[0]
+
+    def shape(self, index: int) -> Shape:
+        shape = self.shapes[index]
+        if shape is None:
+            raise Declined(NEEDS_SHAPES)
+        return shape
+
+    def present(self, *indices: int) -> list[int]:
+        """Those of these operands that the node has; all that it has if none is named."""
+        asked = indices or range(len(self.shapes))
+        return [index for index in asked if optional_operand(self.node, index) is not None]
+
+    def input_index(self, name: str) -> int | None:
+        names = [formal.name for formal in self.schema.inputs]
+        return names.index(name) if name in names else None
+
+    def setting(self, name: str, default: Any = None) -> Any:
+        """An attribute, or the constant input that takes its place in other opsets."""
+        index = self.input_index(name)
+        if index is None:
+            return attribute(self.node, name, default)
+        if not self.present(index):
+            return default
+        data = constant(self.node.inputs[index])
+        if data is None:
+            raise Declined(f"its input {name!r} is computed while the model runs")
+        return data.tolist()
+
+    def axis(self, default: int) -> int:
+        return self.setting("axis", default) % self.rank
+
+    def on_outputs(self, axis: int) -> list[int]:
+        return [axis] * len(self.results)
+
+
+def free_axes(rank: int, busy: Iterable[int] = ()) -> Iterator[tuple[int, int]]:
+    """Each lane outside `busy`, with the number of leading axes that it adds."""
+    taken = {axis % rank - rank for axis in busy}
+    yield from ((axis, 0) for axis in range(-rank, 0) if axis not in taken)
+    yield -rank - 1, 1
+
+
+LaneRule = Callable[[Call], Iterable[Lane]]
+RULES: dict[str, LaneRule] = {}
+# Ops whose schema says which axis is the batch.
+NAMES_ITS_BATCH: set[str] = set()
+
+
+def lanes_of(op_types: str, names_its_batch: bool = False) -> Callable[[LaneRule], LaneRule]:
+    def register(function: LaneRule) -> LaneRule:
+        RULES.update(dict.fromkeys(op_types.split(), function))
+        if names_its_batch:
+            NAMES_ITS_BATCH.update(op_types.split())
+        return function
+
+    return register
+
+
+def lanes(call: Call) -> list[Lane]:
+    """The lanes that pass through every batched operand."""
+    node = call.node
+    require(node.domain == "" and node.op_type in RULES, "no batched form of this op is known")
+    require(is_pure(node), "it draws random numbers, so no batch can equal single runs")
+    offered = list(RULES[node.op_type](call))
+    found = [lane for lane in offered if call.batched <= lane.inputs.keys()]
+    if offered and not found:
+        index = min(call.batched - offered[0].inputs.keys())
+        formal = call.schema.inputs[index].name
+        raise Declined(f"its input {formal!r} would differ from sample to sample")
+    return found

@@ -1,0 +1,195 @@
+"""Lanes of ops that compute: elementwise, reductions, products, windows and recurrences."""
+
+import string
+from collections.abc import Iterator
+
+import numpy as np
+
+from tvm_ext.graph import require
+
+from .lanes import Call, Lane, free_axes, lanes_of
+
+
+@lanes_of("""
+    Abs Acos Acosh Asin Asinh Atan Atanh BitwiseNot Cast Ceil Celu Clip Cos Cosh Dropout Elu Erf
+    Exp Floor Gelu HardSigmoid HardSwish IsInf IsNaN LeakyRelu Log Mish Neg Not Reciprocal Relu
+    Round Selu Shrink Sigmoid Sign Sin Sinh Softplus Softsign Sqrt Swish Tan Tanh ThresholdedRelu
+""")
+def unary(call: Call) -> Iterator[Lane]:
+    for axis, _ in free_axes(call.rank):
+        yield Lane({0: axis}, call.on_outputs(axis))
+
+
+@lanes_of("""
+    Add And BitShift BitwiseAnd BitwiseOr BitwiseXor Div Equal Greater GreaterOrEqual Less
+    LessOrEqual Max Mean Min Mod Mul Or Pow PRelu Sub Sum Where Xor
+""")
+def broadcasting(call: Call) -> Iterator[Lane]:
+    require(call.opset >= 7, "it broadcasts as opset 6 did; convert the model to a later opset")
+    # PRelu broadcasts only its slope.
+    broadcasts = call.node.op_type != "PRelu" or 0 in call.batched
+    for axis, _ in free_axes(len(call.result)):
+        yield Lane(dict.fromkeys(call.present(), axis), [axis], broadcasts=broadcasts)
+
+
+@lanes_of("QuantizeLinear DequantizeLinear")
+def quantizing(call: Call) -> Iterator[Lane]:
+    require(not call.setting("block_size"), "it has a scale for each block")
+    if call.shape(1) in ((), (1,)):
+        return unary(call)  # type: ignore[return-value]
+    return _along(call, call.axis(1))
+
+
+def _along(call: Call, busy: int, operands: tuple[int, ...] = (0,)) -> Iterator[Lane]:
+    for axis, added in free_axes(call.rank, [busy]):
+        inputs = dict.fromkeys(operands, axis)
+        yield Lane(inputs, call.on_outputs(axis), {"axis": busy + added})
+
+
+@lanes_of("LpNormalization TopK")
+def along_last_by_default(call: Call) -> Iterator[Lane]:
+    return _along(call, call.axis(-1))
+
+
+@lanes_of("Split GatherElements ScatterElements Scatter Concat")
+def along_first_by_default(call: Call) -> Iterator[Lane]:
+    operands = (0,) if call.node.op_type == "Split" else tuple(call.present())
+    return _along(call, call.axis(0), operands)
+
+
+@lanes_of("CumSum")
+def running_sum(call: Call) -> Iterator[Lane]:
+    return _along(call, int(np.ravel(call.setting("axis"))[0]) % call.rank)
+
+
+@lanes_of("Softmax LogSoftmax Hardmax")
+def softmax(call: Call) -> Iterator[Lane]:
+    if call.opset >= 13:
+        return _along(call, call.axis(-1))
+    return _from_axis_on(call, call.axis(1), [0])
+
+
+@lanes_of("LayerNormalization RMSNormalization")
+def layer_norm(call: Call) -> Iterator[Lane]:
+    require(call.batched == {0}, "its scale or bias would differ from sample to sample")
+    return _from_axis_on(call, call.axis(-1), call.present())
+
+
+def _from_axis_on(call: Call, first: int, operands: list[int]) -> Iterator[Lane]:
+    for axis, added in free_axes(call.rank, range(first, call.rank)):
+        inputs = dict.fromkeys(operands, axis)
+        yield Lane(inputs, call.on_outputs(axis), {"axis": first + added}, broadcasts=True)
+
+
+@lanes_of("""
+    ArgMax ArgMin ReduceL1 ReduceL2 ReduceLogSum ReduceLogSumExp ReduceMax ReduceMean ReduceMin
+    ReduceProd ReduceSum ReduceSumSquare
+""")
+def reducing(call: Call) -> Iterator[Lane]:
+    rank, keeps = call.rank, call.setting("keepdims", 1)
+    finds_index = call.node.op_type.startswith("Arg")
+    given = [call.axis(0)] if finds_index else call.setting("axes")
+    if not given and call.setting("noop_with_empty_axes"):
+        yield from unary(call)
+        return
+    if rank == 0:
+        # An empty list of axes would mean all of them, so a scalar gets an axis to lose.
+        yield Lane({0: -2}, [-2 if keeps else -1], {"axes": [1]})
+        return
+    busy = [axis % rank for axis in given or range(rank)]
+    for axis, added in free_axes(rank, busy):
+        dropped_after = 0 if keeps else sum(each - rank > axis for each in set(busy))
+        axes = [each + added for each in busy]
+        settings = {"axis": axes[0]} if finds_index else {"axes": axes}
+        yield Lane({0: axis}, [axis + dropped_after], settings)
+
+
+@lanes_of("MatMul MatMulInteger QLinearMatMul")
+def matrix_product(call: Call) -> Iterator[Lane]:
+    right = 3 if call.node.op_type == "QLinearMatMul" else 1
+    a, b, result = call.shape(0), call.shape(right), call.result
+    if len(b) == 1:
+        b, result = (*b, 1), (*result, 1)
+    if len(a) == 1:
+        a, result = (1, *a), (*result[:-1], 1, result[-1])
+    for axis, _ in free_axes(len(result)):
+        inputs = {-1: {right: -1}, -2: {0: -2}}.get(axis, {0: axis, right: axis})
+        yield Lane(inputs, [axis], broadcasts=True, views={0: a, right: b}, results=[result])
+
+
+@lanes_of("Gemm")
+def gemm(call: Call) -> Iterator[Lane]:
+    rows = -1 if call.setting("transA") else -2
+    columns = -2 if call.setting("transB") else -1
+    for operand, own, axis in ((0, rows, -2), (1, columns, -1)):
+        yield Lane({operand: own, **dict.fromkeys(call.present(2), axis)}, [axis], broadcasts=True)
+
+
+@lanes_of("Einsum")
+def einsum(call: Call) -> Iterator[Lane]:
+    equation = call.setting("equation").replace(" ", "")
+    spare = "".join(letter for letter in string.ascii_letters if letter not in equation)
+    left, arrow, output = equation.partition("->")
+    if not arrow:
+        once = sorted(letter for letter in left if letter.isalpha() and left.count(letter) == 1)
+        output = "..." * ("..." in left) + "".join(once)
+
+    def spell(term: str, rank: int) -> str:
+        return term.replace("...", spare[len(spare) - (rank - len(term) + 3) :])
+
+    terms = [spell(term, len(call.shape(index))) for index, term in enumerate(left.split(","))]
+    output = spell(output, len(call.result))
+    for axis, letter in enumerate(output, -len(output)):
+        if all(term.count(letter) <= 1 for term in terms):
+            inputs = {i: t.index(letter) - len(t) for i, t in enumerate(terms) if letter in t}
+            yield Lane(inputs, [axis])
+    lifted = [spare[0] * (index in call.batched) + term for index, term in enumerate(terms)]
+    yield Lane(
+        {index: -len(lifted[index]) for index in call.batched},
+        [-len(output) - 1],
+        {"equation": f"{','.join(lifted)}->{spare[0]}{output}"},
+    )
+
+
+@lanes_of(
+    """
+    AveragePool BatchNormalization Col2Im Conv ConvInteger ConvTranspose DeformConv DepthToSpace
+    GlobalAveragePool GlobalLpPool GlobalMaxPool GridSample GroupNormalization
+    InstanceNormalization LpPool LRN MaxPool QLinearConv SpaceToDepth STFT
+    """,
+    names_its_batch=True,
+)
+def batch_first(call: Call) -> Iterator[Lane]:
+    others = call.node.outputs[1:]
+    require(
+        not call.setting("training_mode")
+        and not any(value.uses() or value.is_graph_output() for value in others),
+        "its indices or statistics run over the whole batch",
+    )
+    operands = {"GridSample": (0, 1), "DeformConv": (0, 2, 4)}.get(call.node.op_type, (0,))
+    inputs = {index: -len(call.shape(index)) for index in call.present(*operands)}
+    yield Lane(inputs, call.on_outputs(-len(call.result)))
+
+
+@lanes_of("Attention RotaryEmbedding", names_its_batch=True)
+def attention(call: Call) -> Iterator[Lane]:
+    if call.node.op_type == "Attention":
+        operands, mask = call.present(0, 1, 2, 4, 5, 6), dict.fromkeys(call.present(3), -4)
+    else:
+        # With no position ids, the tables of sines and cosines hold a row for each sample.
+        operands, mask = (0, 3) if call.present(3) else (0, 1, 2), {}  # type: ignore[assignment]
+    inputs = {index: -len(call.shape(index)) for index in operands}
+    yield Lane({**inputs, **mask}, [-len(result or (1,)) for result in call.results])
+
+
+@lanes_of("LSTM GRU RNN", names_its_batch=True)
+def recurrent(call: Call) -> Iterator[Lane]:
+    axis, sequence_axis = (-3, -4) if call.setting("layout") else (-2, -2)
+    inputs = dict.fromkeys(call.present(0, 5, 6), axis) | dict.fromkeys(call.present(4), -1)
+    yield Lane(inputs, [sequence_axis, axis, axis])
+
+
+@lanes_of("ReverseSequence", names_its_batch=True)
+def reverse_sequence(call: Call) -> Iterator[Lane]:
+    axis = call.setting("batch_axis", 1) - call.rank
+    yield Lane({0: axis, 1: -1}, [axis])
