@@ -1,0 +1,49 @@
+"""Measures other than latency: peak memory, and the time to change a batch."""
+
+import tempfile
+import time
+from contextlib import closing
+from dataclasses import replace
+from pathlib import Path
+
+from tvm_ext import pipeline, reference
+from tvm_ext.bench.harness import Settings
+from tvm_ext.bench.peers import OURS, Job
+from tvm_ext.bench.worker import Worker
+from tvm_ext.hosts import onnx_file
+
+MEMORY_COLUMNS = ["Model", "File MB", "Compiling MB", "Running MB", "ONNX Runtime MB"]
+REBATCH_COLUMNS = ["Model", "Rebatch s", "With verification s"]
+
+
+def memory(source: onnx_file.Source, settings: Settings) -> list[str]:
+    """Each figure is the peak of a new process. A running one loads the saved model."""
+    with tempfile.TemporaryDirectory(prefix="tvm-ext-") as folder:
+        path, saved = Path(folder) / "model.onnx", Path(folder) / "model.compiled"
+        onnx_file.save(onnx_file.load(source), path)
+        feeds = reference.seeded_inputs(path)
+        job = Job(path, settings.threads, settings.target, settings.precision, settings.db)
+        job.compile().save(saved)
+        sizes = [path.stat().st_size]
+        for engine, each in (
+            (OURS, job),
+            ("saved", replace(job, path=saved)),
+            ("onnxruntime", job),
+        ):
+            with closing(Worker(settings.timeout)) as worker:
+                worker.build(engine, each, feeds)
+                sizes.append(worker.peak_bytes() or 0)
+    return [f"{size / 1e6:.0f}" if size else "-" for size in sizes]
+
+
+def rebatch(source: onnx_file.Source, _: Settings) -> list[str]:
+    pipeline.rebatch(2)  # Imports are no part of the time.
+    cells = []
+    for verify in (False, True):
+        start = time.perf_counter()
+        pipeline.rebatch_model(source, 2, verify=verify)
+        cells.append(f"{time.perf_counter() - start:.2f}")
+    return cells
+
+
+MEASURES = {"memory": (MEMORY_COLUMNS, memory), "rebatch": (REBATCH_COLUMNS, rebatch)}

@@ -1,0 +1,1 @@
+"""Timing a model beside stock TVM, ONNX Runtime and OpenVINO."""

@@ -1,0 +1,63 @@
+"""A model through TVM's own importer, build and executor, with or without our passes."""
+
+from typing import Any
+
+import numpy as np
+import onnx
+
+from .. import compat, targets
+from ..runtime import threads
+from ..runtime.stock_remote import build_stock, has_relay, interface
+from .peers import Feeds, Job, Run
+
+tvm = compat.tvm
+
+
+def build(job: Job, with_our_passes: bool) -> Run:
+    threads.use(job.threads)
+    source, target = onnx.load(job.path), targets.resolve(job.target, job.threads).tvm_target()
+    built = (_build_with_our_passes if with_our_passes else build_stock)(source, target)
+    names = [spec.name for spec in interface(source)[0]]
+    return _graph_executor(built) if has_relay() else _virtual_machine(built, names)
+
+
+def _build_with_our_passes(source: onnx.ModelProto, settings: dict[str, Any]) -> Any:
+    from ..tvm_passes import pipeline
+
+    target = tvm.target.Target(settings)
+    shapes = {spec.name: spec.shape for spec in interface(source)[0]}
+    if not has_relay():
+        from tvm.relax.frontend.onnx import from_onnx
+
+        return tvm.compile(pipeline(target)(from_onnx(source, shapes)), target)
+    from tvm import autotvm, relay
+
+    module, _ = relay.frontend.from_onnx(source, shapes, freeze_params=True)
+    # With no context of its own, relay.build downloads tuning logs.
+    with autotvm.apply_history_best([]):
+        return relay.build(pipeline(target)(module), target)
+
+
+def _graph_executor(library: Any) -> Run:
+    from tvm.contrib.graph_executor import GraphModule
+
+    executor = GraphModule(library["default"](tvm.cpu()))
+    outputs = [executor.get_output(index) for index in range(executor.get_num_outputs())]
+
+    def run(feeds: Feeds) -> list[np.ndarray]:
+        executor.run(**feeds)
+        return [output.numpy() for output in outputs]
+
+    return run
+
+
+def _virtual_machine(executable: Any, names: list[str]) -> Run:
+    from tvm import relax
+
+    main = relax.VirtualMachine(executable, tvm.cpu())["main"]
+
+    def run(feeds: Feeds) -> list[np.ndarray]:
+        result = main(*(tvm.runtime.tensor(feeds[name]) for name in names))
+        return [each.numpy() for each in ([result] if hasattr(result, "numpy") else result)]
+
+    return run
