@@ -157,6 +157,12 @@ def inputs(node: ir.Node) -> int:
 
 
 @_fact
+def given_inputs(node: ir.Node) -> tuple[int, ...]:
+    """The positions of the inputs that are given, counted from 0."""
+    return tuple(index for index, value in enumerate(node.inputs) if value is not None)
+
+
+@_fact
 def outputs(node: ir.Node) -> int:
     """How many outputs are named."""
     return sum(bool(value.name) for value in node.outputs)
@@ -308,22 +314,10 @@ def resize_mode(node: ir.Node) -> str:
 
 
 @_fact
-def resize_by_sizes(node: ir.Node) -> bool:
-    """Whether a Resize is given sizes in place of scales."""
-    return optional_operand(node, 3) is not None
-
-
-@_fact
 def outer_axes_kept(node: ir.Node) -> bool | None:
     """Whether the first two axes keep their sizes."""
     old, new = static_shape(node.inputs[0]), static_shape(node.outputs[0])
     return None if old is None or new is None else old[:2] == new[:2]
-
-
-@_fact
-def has_axes_input(node: ir.Node) -> bool:
-    """Whether a Pad names its axes."""
-    return optional_operand(node, 3) is not None
 
 
 @_fact
