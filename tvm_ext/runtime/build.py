@@ -3,7 +3,6 @@
 import re
 import tempfile
 from concurrent.futures import ThreadPoolExecutor
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -30,10 +29,13 @@ def build(graph: ir.Graph, cpu: Cpu, report: Report) -> StaticModel:
 
 
 def from_program(program: Program, cpu: Cpu, report: Report) -> StaticModel:
+    def generate(module: Any) -> bytes:
+        return emit_object(compat.codegen(module, llvm_target(cpu)), cpu)
+
     modules = program.modules(min(len(machine.allowed_cpus()), _MOST_PARTS))
     # LLVM and the compilers run without the GIL.
     with ThreadPoolExecutor(len(modules)) as pool:
-        objects = list(pool.map(partial(object_code, cpu=cpu), modules))
+        objects = list(pool.map(generate, modules))
     code = Code(
         objects,
         input_bytes=[port.nbytes for port in program.inputs],
@@ -48,16 +50,20 @@ def from_program(program: Program, cpu: Cpu, report: Report) -> StaticModel:
     return StaticModel(cpu, inputs, outputs, report, code, program.weights)
 
 
-def object_code(module: Any, cpu: Cpu) -> bytes:
-    """An object file for an IRModule of C functions."""
+def llvm_target(cpu: Cpu) -> dict[str, Any]:
+    """The target for which TVM must generate what `emit_object` is given."""
     stand_in = retarget.for_tvm(cpu)
+    return cpu.tvm_target() if stand_in is cpu else {**stand_in.tvm_target(), "opt-level": 0}
+
+
+def emit_object(module: Any, cpu: Cpu) -> bytes:
+    """An object file from one of TVM's LLVM modules."""
     with tempfile.TemporaryDirectory(prefix="tvm-ext-") as name:
         folder = Path(name)
-        if stand_in is cpu:
-            _write(compat.codegen(module, cpu.tvm_target()), folder / "code.o")
+        if retarget.for_tvm(cpu) is cpu:
+            _write(module, folder / "code.o")
         else:
-            unoptimized = {**stand_in.tvm_target(), "opt-level": 0}
-            _write(compat.codegen(module, unoptimized), text := folder / "code.ll")
+            _write(module, text := folder / "code.ll")
             text.write_text(retarget.without_target(text.read_text()))
             toolchain.compile_object(cpu, folder, text.name, *retarget.FLAGS)
         return (folder / "code.o").read_bytes()

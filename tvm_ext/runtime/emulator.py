@@ -62,7 +62,10 @@ class EmulatedProgram(Model):
         self._program = shutil.copy(program, self._folder.name)
 
     def run(self, feeds: Feeds) -> list[np.ndarray]:
-        data, outputs, offset = self.execute(feeds).stdout, [], 0
+        return self.outputs_in(self.execute(feeds).stdout)
+
+    def outputs_in(self, data: bytes) -> list[np.ndarray]:
+        outputs, offset = [], 0
         for spec in self.outputs:
             flat = np.frombuffer(data[offset : offset + spec.nbytes], spec.dtype)
             outputs.append(flat.reshape(spec.shape).copy())
@@ -99,5 +102,5 @@ def emulate(model: Model, timeout: float = 600, libc: bool = False) -> EmulatedP
     """The model, run by `qemu-user`. With `libc`, a whole C library is linked even if unneeded."""
     model = require_static(model, "Emulation")
     qemu_command(model.cpu)
-    with standalone.built(model, _ENTRY) as (folder, objects):
+    with standalone.built(model, "call_model", _ENTRY) as (folder, objects):
         return EmulatedProgram(model, link_runner(model.cpu, folder, objects, libc), timeout)

@@ -16,10 +16,9 @@ import numpy as np
 from ..errors import TvmExtError, suggest
 from .model import TensorSpec
 
-SAME_TVM = (
-    "The board's TVM runtime must be of the same generation as this machine's: "
-    "both up to 0.20, or both later."
-)
+SAME_TVM = "Install the same TVM release on the board as on this machine."
+# The generations encode arguments differently, so the greeting fails with this in its message.
+_GARBLED = "pending_request_bytes"
 _ELF_MACHINES = {3: "i386", 40: "arm", 62: "x86_64", 164: "hexagon", 183: "aarch64", 243: "riscv64"}
 # TVM's affinity mode that prefers the fastest cores.
 _BIG_CORES = 1
@@ -79,10 +78,16 @@ def connect(client: Client, host: str, port: int) -> None:
     try:
         client.session = client.tvm.rpc.connect(host, port)
     except Exception as error:
+        if _GARBLED in str(error):
+            raise _other_version(client) from error
         raise TvmExtError(
             f"cannot connect ({gist(error)}). Start `python -m tvm.exec.rpc_server` on the "
-            f"board, or add --key if this is a tracker. {SAME_TVM}"
+            "board, or add --key if this is a tracker."
         ) from error
+
+
+def _other_version(client: Client) -> TvmExtError:
+    return TvmExtError(f"its TVM runtime does not match TVM {client.tvm.__version__}. {SAME_TVM}")
 
 
 def find(client: Client, host: str, port: int, key: str) -> None:
@@ -103,7 +108,12 @@ def find(client: Client, host: str, port: int, key: str) -> None:
 
 
 def request(client: Client, key: str) -> None:
-    client.session = client.tracker.request(key)
+    try:
+        client.session = client.tracker.request(key)
+    except RuntimeError as error:
+        if _GARBLED in str(error):
+            raise _other_version(client) from error
+        raise
 
 
 def check_version(client: Client) -> None:
@@ -112,7 +122,7 @@ def check_version(client: Client) -> None:
     try:
         client.session.get_function("ffi.SystemLib" if is_ffi else "runtime.SystemLib")
     except AttributeError as error:
-        raise TvmExtError(f"its TVM is not like {client.tvm.__version__}. {SAME_TVM}") from error
+        raise _other_version(client) from error
 
 
 def architecture(client: Client) -> str | None:

@@ -9,6 +9,7 @@ from pathlib import Path
 from ..errors import TvmExtError
 from ..files import PathLike, atomic_output
 from ..targets import toolchain
+from . import symbols
 from .link import workshop
 from .model import Model, TensorSpec
 from .static import StaticModel, require_static
@@ -46,7 +47,7 @@ def save_standalone(model: Model, path: PathLike) -> str:
     )
     tensors = ", ".join(f"(void*){name}" for _, name, _ in parameters)
     entry = f"{signature} {{\n  void* tensors[] = {{{tensors}}};\n  run(tensors);\n}}\n"
-    with built(model, entry) as (folder, objects):
+    with built(model, f"{prefix}_run", entry) as (folder, objects):
         archive = toolchain.archive(model.cpu, folder, objects)
         with atomic_output(path) as library, atomic_output(header_path(path)) as header:
             shutil.copyfile(archive, library)
@@ -55,12 +56,19 @@ def save_standalone(model: Model, path: PathLike) -> str:
 
 
 @contextmanager
-def built(model: StaticModel, entry: str) -> Iterator[tuple[Path, list[str]]]:
-    """A folder with the library's object files, and their names. `entry` is C that calls `run`."""
+def built(model: StaticModel, name: str, entry: str) -> Iterator[tuple[Path, list[str]]]:
+    """A folder with the library's object files, and their names.
+
+    `entry` is C that defines the function `name` by calling `run`.
+    """
     with workshop(model.code, "standalone.c") as (folder, objects):
         (folder / "entry.h").write_text(entry)
         model.weights.tofile(folder / "weights.bin")
-        yield folder, [toolchain.compile_object(model.cpu, folder, "standalone.c"), *objects]
+        objects.append(toolchain.compile_object(model.cpu, folder, "standalone.c"))
+        contents = [(folder / file).read_bytes() for file in objects]
+        for file, data in zip(objects, symbols.with_prefix(contents, f"{name}__", keep=name)):
+            (folder / file).write_bytes(data)
+        yield folder, objects
 
 
 def _parameters(model: Model) -> list[tuple[str, str, TensorSpec]]:

@@ -20,7 +20,7 @@ from .link import Code, link_shared
 from .model import Feeds, Model, TensorSpec, require_runs_here
 
 _addressof = ctypes.addressof
-_first_byte = ctypes.c_char.from_buffer
+_first_byte: Any = ctypes.c_char.from_buffer
 
 
 def _address(array: np.ndarray) -> int:

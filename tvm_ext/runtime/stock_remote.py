@@ -1,6 +1,7 @@
 """Stock TVM on a board, to time beside our build: Relay at O3, or Relax's default build."""
 
 import importlib.util
+import os
 import tempfile
 from pathlib import Path
 from typing import Any
@@ -30,7 +31,7 @@ def load_stock(board: Board, source: onnx.ModelProto, cpu: Cpu) -> RemoteModel:
             raise
         except Exception as error:  # TVM's importers raise errors of every kind.
             raise TvmExtError(f"Stock TVM cannot build the model: {gist(error)}") from error
-        handle = board.call("uploading stock TVM's build", _load, library, _has_relay())
+        handle = board.call("uploading stock TVM's build", _load, library, has_relay())
     return RemoteModel(board, handle, cpu, *interface(source))
 
 
@@ -45,25 +46,31 @@ def interface(source: onnx.ModelProto) -> tuple[list[TensorSpec], list[TensorSpe
     return inputs, [spec(value) for value in source.graph.output]
 
 
-def _has_relay() -> bool:
+def has_relay() -> bool:
     return importlib.util.find_spec("tvm.relay") is not None
 
 
-def build_stock(source: onnx.ModelProto, target: dict[str, Any], **config: Any) -> Any:
-    """What TVM's own importer and build make of the model. `config` is for Relay's passes."""
+def build_stock(source: onnx.ModelProto, target: dict[str, Any]) -> Any:
+    """What TVM's own importer and build make of the model."""
     import tvm
 
     shapes = {spec.name: spec.shape for spec in interface(source)[0]}
-    if not _has_relay():
+    if not has_relay():
         from tvm import relax
         from tvm.relax.frontend.onnx import from_onnx
 
         return relax.build(from_onnx(source, shapes), tvm.target.Target(target))
-    from tvm import autotvm, relay
+    from tvm import relay
 
+    # Otherwise relay.build downloads tuning logs.
+    os.environ["TOPHUB_LOCATION"] = "NONE"
     module, params = relay.frontend.from_onnx(source, shapes, freeze_params=True)
-    # With no context of its own, relay.build downloads tuning logs.
-    with tvm.transform.PassContext(opt_level=3, config=config), autotvm.apply_history_best([]):
+    with tvm.transform.PassContext(opt_level=3):
+        if any(node.op_type == "QuantizeLinear" for node in source.graph.node):
+            # Without this, Relay computes a QDQ model in floats.
+            module = relay.transform.FakeQuantizationToInteger()(
+                relay.transform.InferType()(module)
+            )
         return relay.build(module, tvm.target.Target(target), params=params)
 
 
