@@ -10,7 +10,7 @@ import numpy as np
 import onnx_ir as ir
 import sympy
 
-from tvm_ext.graph import Declined, Editor, constant
+from tvm_ext.graph import Declined, Editor, constant, require
 
 from .lanes import NEEDS_SHAPES
 from .sizes import Shape, Size, is_static, quotient, resized, symbols_in, write_shape
@@ -113,7 +113,8 @@ class Emitter:
         if (data := constant(value)) is not None and is_static(shape):
             return self.constant(data.reshape(shape))
         if 0 in shape:
-            raise Declined("it needs an empty tensor in another shape")
+            require(self.edit.opset >= 14, "an empty tensor cannot be reshaped before opset 14")
+            return self.op("Reshape", [value, self.vector(shape)], shape, allowzero=1)
         dynamic = [axis for axis, size in enumerate(shape) if not isinstance(size, int)]
         target = resized(shape, dynamic[-1], -1) if dynamic else shape
         return self.op("Reshape", [value, self.vector(target)], shape)

@@ -36,7 +36,7 @@ def broadcasting(call: Call) -> Iterator[Lane]:
 def quantizing(call: Call) -> Iterator[Lane]:
     require(not call.setting("block_size"), "it has a scale for each block")
     if call.shape(1) in ((), (1,)):
-        return unary(call)  # type: ignore[return-value]
+        return iter(unary(call))
     return _along(call, call.axis(1))
 
 
@@ -60,6 +60,13 @@ def along_first_by_default(call: Call) -> Iterator[Lane]:
 @lanes_of("CumSum")
 def running_sum(call: Call) -> Iterator[Lane]:
     return _along(call, int(np.ravel(call.setting("axis"))[0]) % call.rank)
+
+
+@lanes_of("DFT")
+def fourier_transform(call: Call) -> Iterator[Lane]:
+    signal = call.axis(1 if call.opset < 20 else -2)
+    # The last axis holds the real and imaginary parts.
+    return (lane for lane in _along(call, signal) if lane.inputs[0] != -1)
 
 
 @lanes_of("Softmax LogSoftmax Hardmax")
@@ -171,15 +178,20 @@ def batch_first(call: Call) -> Iterator[Lane]:
     yield Lane(inputs, call.on_outputs(-len(call.result)))
 
 
-@lanes_of("Attention RotaryEmbedding", names_its_batch=True)
+@lanes_of("Attention", names_its_batch=True)
 def attention(call: Call) -> Iterator[Lane]:
-    if call.node.op_type == "Attention":
-        operands, mask = call.present(0, 1, 2, 4, 5, 6), dict.fromkeys(call.present(3), -4)
-    else:
-        # With no position ids, the tables of sines and cosines hold a row for each sample.
-        operands, mask = (0, 3) if call.present(3) else (0, 1, 2), {}  # type: ignore[assignment]
-    inputs = {index: -len(call.shape(index)) for index in operands}
-    yield Lane({**inputs, **mask}, [-len(result or (1,)) for result in call.results])
+    inputs = {index: -len(call.shape(index)) for index in call.present(0, 1, 2, 4, 5, 6)}
+    # Only the mask broadcasts.
+    if call.present(3) and (3 in call.batched or call.shape(3)[-4:-3] not in ((), (1,))):
+        inputs[3] = -4
+    yield Lane(inputs, [-len(result or (1,)) for result in call.results])
+
+
+@lanes_of("RotaryEmbedding", names_its_batch=True)
+def rotary_embedding(call: Call) -> Iterator[Lane]:
+    # With no position ids, the tables of sines and cosines hold a row for each sample.
+    operands = (0, 3) if call.present(3) else (0, 1, 2)
+    yield Lane({index: -len(call.shape(index)) for index in operands}, [-call.rank])
 
 
 @lanes_of("LSTM GRU RNN", names_its_batch=True)

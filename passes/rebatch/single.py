@@ -70,8 +70,9 @@ def shrink_to_one(graph: ir.Graph, axes: Mapping[ir.Value, int], size: int) -> l
 
 def split_samples(data: np.ndarray, place: Place, size: int) -> list[np.ndarray]:
     head, tail = data.shape[: place.axis], data.shape[place.axis + 1 :]
-    grouped = data.reshape(*head, place.outer, size, -1, *tail)
-    return [grouped.take(n, place.axis + 1).reshape(*head, -1, *tail) for n in range(size)]
+    length = data.shape[place.axis] // size
+    grouped = data.reshape(*head, place.outer, size, length // place.outer, *tail)
+    return [grouped.take(n, place.axis + 1).reshape(*head, length, *tail) for n in range(size)]
 
 
 def fixed_contents(value: ir.Value) -> np.ndarray | None:

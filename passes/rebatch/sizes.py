@@ -47,7 +47,7 @@ def quotient(dividend: Size, divisor: Size) -> Size | None:
     """None unless the division is exact whatever the symbols stand for."""
     if isinstance(dividend, int) and isinstance(divisor, int):
         return dividend // divisor if divisor and dividend % divisor == 0 else None
-    result = dividend / divisor
+    result = sympy.sympify(dividend) / divisor
     if not result.is_integer:
         return None
     return int(result) if result.is_number else result

@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
+from tvm_ext.errors import TvmExtError
 from tvm_ext.graph import Declined, attribute, is_op, is_pure, opset_of, require
 from tvm_ext.graph.query import operand, subgraphs
 
@@ -85,7 +86,10 @@ class Vectorizer:
             except Declined as reason:
                 raise Unbatchable(node, reason) from None
         self._emit.anchor = None
-        positions = [self._finish(index, name) for index, name in enumerate(names)]
+        try:
+            positions = [self._finish(index, name) for index, name in enumerate(names)]
+        except Declined as reason:
+            raise TvmExtError(f"Cannot batch the outputs: {reason}.") from None
         self._graph.remove(replaced, safe=True)
         return positions
 

@@ -30,14 +30,22 @@ def run(module, *arguments):
 def test_command_times_every_engine(tmp_path):
     path, peers = tmp_path / "$a_{$.onnx", "stock,onnxruntime,openvino,pipeline"
     onnx.save(models.tiny(), path)
-    done = run("tvm_ext.cli", "bench", path, "--peers", peers, "-o", tmp_path, "--kernels", *QUICK)
+    done = run("tvm_ext.cli", "bench", path, "--peers", peers, "-o", tmp_path, *QUICK)
     assert done.returncode == 0, done.stderr
-    assert "round 2 of 2" in done.stderr and "Of peak" in done.stdout
+    assert "round 2 of 2" in done.stderr
     (record,) = json.loads(path.with_suffix(".json").read_text())["results"]
     assert list(record["engines"]) == ["tvm-ext", *peers.split(",")]
     for timing in record["engines"].values():
         assert (timing["note"], len(timing["rounds"])) == ("", 2) and timing["error"] < 1e-5
     assert path.with_suffix(".png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_command_lists_kernels(tmp_path):
+    onnx.save(models.tiny(), tmp_path / "m.onnx")
+    options = ["--peers", "none", "--kernels", "-o", tmp_path, *QUICK]
+    done = run("tvm_ext.cli", "bench", tmp_path / "m.onnx", *options)
+    assert done.returncode == 0, done.stderr
+    assert "100.0%" in done.stdout.partition("Of peak")[2]
 
 
 def test_suite_goes_on_past_a_bad_file_and_says_so(tmp_path):

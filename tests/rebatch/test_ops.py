@@ -38,6 +38,8 @@ CASES = [
     case("y = Transpose(x)"),
     case("y = Transpose<perm=[1, 2, 0]>(x)"),
     case("y = Trilu(x)"),
+    case("r = Reshape(x, s) y = DFT(r)", s=ints(3, 4, 2)),
+    case("y = Slice(x, s, s, s)", s=ints(1)),
     case("y = Flatten<axis=0>(x)"),
     case("r = Reshape(x, s) y = Softmax<axis=0>(r)", s=ints(3, 8)),
     case("m = ReduceMin<axes=[1]>(x) y = Squeeze(m)"),

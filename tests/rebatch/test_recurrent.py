@@ -9,7 +9,6 @@ from support.batching import (
     check_rebatch,
     ints,
     model_of,
-    onnx_reference,
 )
 from tvm_ext import pipeline
 from tvm_ext.errors import TvmExtError
@@ -92,7 +91,11 @@ def test_stacked_layers(kind, directions):
 def test_batch_first_layout(kind):
     text, constants = layer(kind, layout=1)
     model = model_of("float[1, 5, 3] x", f"{text} y = Identity(o)", **constants)
-    assert check_rebatch(model, run=onnx_reference).outputs["y"].axis == 0
+    # ONNX Runtime has no batch-first layers, so the single runs are of a time-first twin.
+    swap = "Transpose<perm=[1, 0, 2]>(x)"
+    body = f"t = {swap} {layer(kind, 't')[0]} y = Transpose<perm=[2, 0, 1, 3]>(o)"
+    twin = model_of("float[1, 5, 3] x", body, **constants)
+    assert_batch_equals_singles(twin, pipeline.rebatch_model(model, 3), 3, compiled)
     assert pipeline.rebatch_model(model, 2, expose_states=True).states[0].initial.shape == (2, 1, 4)
 
 

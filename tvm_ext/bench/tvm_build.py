@@ -1,5 +1,6 @@
 """A model through TVM's own importer, build and executor, with or without our passes."""
 
+import os
 from typing import Any
 
 import numpy as np
@@ -14,6 +15,7 @@ tvm = compat.tvm
 
 
 def build(job: Job, with_our_passes: bool) -> Run:
+    os.environ["TOPHUB_LOCATION"] = "NONE"  # or relay.build downloads tuning logs
     threads.use(job.threads)
     source, target = onnx.load(job.path), targets.resolve(job.target, job.threads).tvm_target()
     built = (_build_with_our_passes if with_our_passes else build_stock)(source, target)
@@ -21,21 +23,28 @@ def build(job: Job, with_our_passes: bool) -> Run:
     return _graph_executor(built) if has_relay() else _virtual_machine(built, names)
 
 
+def import_onnx(source: onnx.ModelProto) -> Any:
+    """The module that TVM's own importer makes, with its weights bound."""
+    shapes = {spec.name: spec.shape for spec in interface(source)[0]}
+    if has_relay():
+        from tvm import relay
+
+        return relay.frontend.from_onnx(source, shapes, freeze_params=True)[0]
+    from tvm.relax.frontend.onnx import from_onnx
+
+    return from_onnx(source, shapes)
+
+
 def _build_with_our_passes(source: onnx.ModelProto, settings: dict[str, Any]) -> Any:
     from ..tvm_passes import pipeline
 
     target = tvm.target.Target(settings)
-    shapes = {spec.name: spec.shape for spec in interface(source)[0]}
+    module = pipeline(target, threads=settings["num-cores"])(import_onnx(source))
     if not has_relay():
-        from tvm.relax.frontend.onnx import from_onnx
+        return tvm.compile(module, target)
+    from tvm import relay
 
-        return tvm.compile(pipeline(target)(from_onnx(source, shapes)), target)
-    from tvm import autotvm, relay
-
-    module, _ = relay.frontend.from_onnx(source, shapes, freeze_params=True)
-    # With no context of its own, relay.build downloads tuning logs.
-    with autotvm.apply_history_best([]):
-        return relay.build(pipeline(target)(module), target)
+    return relay.build(module, target)
 
 
 def _graph_executor(library: Any) -> Run:
