@@ -113,4 +113,22 @@ def resolve_cast_like(node: ir.Node, edit: Editor) -> None:
         edit.replace(node, edit.op("Cast", node.inputs[0], to=int(dtype), **node.attributes))
 
 
-RULES = (remove_dead_node, fold_constant, fold_shape, take_live_branch, resolve_cast_like)
+@rule("Range")
+def unwrap_range_bounds(node: ir.Node, edit: Editor) -> None:
+    """Range([a], b, c)  →  Range(a, b, c), since runtimes refuse the first once it is constant"""
+    given = [constant(value) for value in node.inputs]
+    wrapped = [data is not None and data.shape == (1,) for data in given]
+    if any(wrapped):
+        bounds = zip(node.inputs, given, wrapped)
+        inputs = (np.reshape(np.asarray(data), ()) if fix else x for x, data, fix in bounds)
+        edit.replace(node, edit.like(node, *inputs))
+
+
+RULES = (
+    remove_dead_node,
+    unwrap_range_bounds,
+    fold_constant,
+    fold_shape,
+    take_live_branch,
+    resolve_cast_like,
+)

@@ -12,6 +12,7 @@ from tvm_ext.graph import Declined, Editor, attribute, constant, dtype_of, is_op
 from tvm_ext.graph.query import is_constant, operand
 
 STEP_OPS = ("Add", "Sub", "Mul", "Div", "Neg", "BatchNormalization")
+_LARGEST_REMEMBERED = 4096
 _EXACT_READERS = ("Floor", "Ceil", "Round", "Equal", "Mod")
 
 
@@ -42,10 +43,12 @@ def require_fits(data: np.ndarray, dtype: np.dtype) -> None:
     """Decline unless `dtype` can hold these numbers."""
     limits, sizes = precision(dtype), np.abs(data)
     top = sizes.max(initial=0)
-    require(top <= limits.largest, f"a merged constant overflows {dtype}")
+    if not top <= limits.largest:
+        raise Declined(f"a merged constant overflows {dtype}")
     # Trained float32 models have dead channels near 1e-40, which nothing can miss.
     weakest = sizes.min(where=sizes > 0, initial=1) if is_half(dtype) else top or 1
-    require(weakest >= limits.smallest, f"a merged constant underflows {dtype}")
+    if weakest < limits.smallest:
+        raise Declined(f"a merged constant underflows {dtype}")
 
 
 @dataclass(frozen=True)
@@ -58,7 +61,7 @@ class Affine:
 
     @property
     def negates(self) -> bool:
-        return self.scale is not None and bool((self.scale == -1).all())
+        return self.scale is not None and _is_all(self.scale, -1)
 
     @property
     def cost(self) -> int:
@@ -67,9 +70,14 @@ class Affine:
             return (self.scale is not None) + (self.shift is not None)
         return 1 if self.negates else 2
 
+    @property
+    def size(self) -> int:
+        """The elements of the larger constant."""
+        return max(1 if data is None else data.size for data in (self.scale, self.shift))
+
     def trimmed(self) -> "Affine":
-        scale = None if self.scale is None or (self.scale == 1).all() else self.scale
-        shift = None if self.shift is None or not self.shift.any() else self.shift
+        scale = None if self.scale is None or _is_all(self.scale, 1) else self.scale
+        shift = None if self.shift is None or _is_all(self.shift, 0) else self.shift
         return Affine(self.dtype, scale, shift)
 
     def then(self, after: "Affine") -> "Affine":
@@ -111,6 +119,11 @@ class Affine:
         return self.shift.astype(self.dtype)
 
 
+def _is_all(data: np.ndarray, number: int) -> bool:
+    # The first element nearly always answers, for a tenth of the cost.
+    return data.item(0) == number and bool((data == number).all())
+
+
 def _combine(function: np.ufunc, first: Any, second: Any) -> Any:
     if first is None or second is None:
         return second if first is None else first
@@ -132,8 +145,16 @@ def step_of(node: ir.Node | None) -> Step | None:
     """The node as a step, or None. Declines where the node looks like one but is not."""
     if node is None or not is_op(node, *STEP_OPS):
         return None
-    if node.op_type == "BatchNormalization":
-        return _batch_norm(node)
+    # Several rules ask about each node. Any edit of a node's edges gives it a new `inputs`.
+    inputs, step = node.meta.get("step", (None, None))
+    if inputs is not node.inputs:
+        step = _batch_norm(node) if node.op_type == "BatchNormalization" else _arithmetic(node)
+        if step is not None and step.affine.size <= _LARGEST_REMEMBERED:
+            node.meta["step"] = node.inputs, step
+    return step
+
+
+def _arithmetic(node: ir.Node) -> Step | None:
     x, other = operand(node, 0), node.inputs[-1]
     swapped = is_constant(x)
     if swapped:
@@ -176,7 +197,9 @@ def maybe_step(node: ir.Node | None) -> Step | None:
 def _batch_norm(node: ir.Node) -> Step | None:
     x, dtype = operand(node, 0), dtype_of(node.inputs[0])
     given: list[Any] = [constant(value) for value in node.inputs[1:]]
-    if dtype is None or x.shape is None or any(each is None or each.ndim != 1 for each in given):
+    if dtype is None or x.shape is None or len(x.shape) < 2:
+        return None
+    if any(each is None or each.shape != (x.shape[1],) or not each.size for each in given):
         return None
     training = attribute(node, "training_mode", 0) or any(v.name for v in node.outputs[1:])
     require(not training, "the BatchNormalization is in training mode")
@@ -196,7 +219,7 @@ def _batch_norm(node: ir.Node) -> Step | None:
 
 def keeps_shape(x: ir.Value, shape: tuple[int, ...]) -> bool:
     """Whether broadcasting against a constant of this shape leaves x's shape as it is."""
-    if x.shape is None or len(shape) > len(x.shape):
+    if not shape or x.shape is None or len(shape) > len(x.shape):
         return not shape
     dims = zip(reversed(shape), reversed(x.shape.dims))
     return 0 not in shape and all(size == 1 or size == dim for size, dim in dims)

@@ -52,15 +52,11 @@ def _extend(chain: Chain, edit: Editor, sink: bool, budget: int = 0) -> Iterator
         elif step := step_of(node):
             after = step.affine
             for movement in () if sink else reversed(movements):
-                after = carry(after, movement, False, _size(affine))
+                after = carry(after, movement, False, affine.size)
             chain = Chain(affine.then(after), movements, node.outputs[0], cost + step.cost)
         else:
             return
         yield chain
-
-
-def _size(affine: Affine) -> int:
-    return max(np.size(affine.scale), np.size(affine.shift))
 
 
 @rule(*STEP_OPS)
@@ -72,15 +68,15 @@ def merge_chain(node: ir.Node, edit: Editor) -> None:
     start = Chain(step.affine, (), node.outputs[0], step.cost)
     obstacle = None
     for sink in (False, True):
-        best = start
+        best, saving = start, start.cost - start.affine.cost
         try:
             for chain in _extend(start, edit, sink):
-                if chain.cost - chain.affine.cost > best.cost - best.affine.cost:
+                if chain.cost - chain.affine.cost > saving:
                     require_tolerant_readers(chain.end)
-                    best = chain
+                    best, saving = chain, chain.cost - chain.affine.cost
         except Declined as reason:
             obstacle = obstacle or reason
-        if best.cost > best.affine.cost:
+        if saving:
             if sink:
                 result = best.affine.emit(replay(step.x, best.movements, edit), edit)
             else:
@@ -152,7 +148,7 @@ def fold_into_consumer(node: ir.Node, edit: Editor) -> None:
                 raise
             left = np.asarray(shift / scale)
             require_fits(left, linear.dtype)
-            require(left.size <= _size(chain.affine), "the merged constant would be larger")
+            require(left.size <= chain.affine.size, "the merged constant would be larger")
             require(_is_small(left, linear), "the addend is too large to move before the scale")
     x = Affine(linear.dtype, None, left).emit(replay(step.x, chain.movements, edit), edit)
     edit.replace(linear.node, linear.emit(x, edit, bias, scale))

@@ -47,6 +47,8 @@ class Editor:
         self.added_flops = self.added_bytes = 0
 
     def discard_drafts(self) -> None:
+        if not self._drafts:
+            return
         for node in self._drafts:
             for index in range(len(node.inputs)):
                 node.replace_input_with(index, None)
@@ -184,7 +186,10 @@ class Editor:
             if alive or node.graph is not self.graph or not is_pure(node):
                 continue
             inputs = [*node.inputs, *_detach_subgraphs(node)]
-            self.graph.remove(node, safe=True)
+            # `safe=True` would only check again that nothing reads the node.
+            for index in range(len(node.inputs)):
+                node.replace_input_with(index, None)
+            self.graph.remove([node])
             for value in dict.fromkeys(inputs):
                 candidates += self._release(value)
 

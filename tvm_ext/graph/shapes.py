@@ -23,6 +23,9 @@ _INFERENCE_ERRORS = (
 )
 
 
+broadcast = lru_cache(maxsize=1024)(np.broadcast_shapes)
+
+
 def infer_outputs(node: ir.Node, opset: int) -> None:
     """Set what can be known about the outputs of a standard op."""
     inputs = [value for value in node.inputs if value is not None]
@@ -31,10 +34,14 @@ def infer_outputs(node: ir.Node, opset: int) -> None:
     shapes = [static_shape(value) for value in inputs]
     if node.op_type in _BROADCASTING and None not in shapes:
         node.outputs[0].type = inputs[0].type
-        node.outputs[0].shape = ir.Shape(np.broadcast_shapes(*shapes))  # type: ignore[arg-type]
+        node.outputs[0].shape = ir.Shape(broadcast(*shapes))  # type: ignore[arg-type]
         return
     if node.op_type in _SHAPE_KEEPING:
         node.outputs[0].type, node.outputs[0].shape = inputs[0].type, inputs[0].shape
+        return
+    if node.op_type == "Range" and any(shapes):
+        # Runtimes take vectors of one element for its bounds, which inference does not.
+        node.outputs[0].type, node.outputs[0].shape = inputs[0].type, ir.Shape([None])
         return
     inputs += _captured(node)
     inferred = onnx.shape_inference.infer_node_outputs(

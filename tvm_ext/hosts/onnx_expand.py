@@ -1,0 +1,67 @@
+"""Replaces ops that neither a kernel nor TVM computes by their definitions in the ONNX standard."""
+
+from collections.abc import Container
+
+import onnx
+import onnx_ir as ir
+
+from ..graph import opset_of
+from .onnx_normalize import normalize
+
+_DOMAIN = "tvm_ext.expanded"
+# TVM has these, but in part, wrongly or slowly. Their definitions run on our kernels.
+_PREFERRED = frozenset(
+    {
+        "Attention",
+        "DynamicQuantizeLinear",
+        "MeanVarianceNormalization",
+        "NegativeLogLikelihoodLoss",
+        "RotaryEmbedding",
+        "SoftmaxCrossEntropyLoss",
+    }
+)
+
+
+def expand_definitions(model: ir.Model, computed: Container[str]) -> None:
+    """`model` is normalized, and stays so. `computed` holds the ops that need no definition."""
+    opset = opset_of(model.graph)
+    # A definition may use another op that has one.
+    while nodes := [node for node in model.graph if _is_wanted(node, computed)]:
+        for index, node in enumerate(nodes):
+            proto = _definition(node, opset)
+            if proto is None:
+                node.meta["undefined"] = True
+                continue
+            node.domain = proto.domain = f"{_DOMAIN}.{index}"
+            proto.name = node.op_type
+            del proto.opset_import[:]
+            proto.opset_import.add(domain="", version=opset)
+            function = ir.serde.deserialize_function(proto)
+            model.functions[function.identifier()] = function
+            model.opset_imports[node.domain] = 1
+        normalize(model)
+
+
+def _is_wanted(node: ir.Node, computed: Container[str]) -> bool:
+    if node.domain != "" or "undefined" in node.meta:
+        return False
+    if node.op_type == "LayerNormalization":
+        return any(value.uses() or value.is_graph_output() for value in node.outputs[1:])
+    return node.op_type in _PREFERRED or node.op_type not in computed
+
+
+def _definition(node: ir.Node, opset: int) -> onnx.FunctionProto | None:
+    schema = onnx.defs.get_schema(node.op_type, opset)
+    if schema.has_context_dependent_function:
+        if any(value is not None and value.type is None for value in node.inputs):
+            return None
+        types = [onnx.TypeProto() if x is None else ir.to_proto(x).type for x in node.inputs]
+        data = schema.get_context_dependent_function_with_opset_version(
+            opset, ir.to_proto(node).SerializeToString(), [t.SerializeToString() for t in types]
+        )
+    else:
+        data = schema.get_function_with_opset_version(opset) if schema.has_function else b""
+    for name, attribute in schema.attributes.items():
+        if data and name not in node.attributes and attribute.default_value.name:
+            node.attributes[name] = ir.serde.deserialize_attribute(attribute.default_value)
+    return onnx.FunctionProto.FromString(data) if data else None
