@@ -87,7 +87,7 @@ def operator_tests(development: bool) -> Iterator[Case]:
     from onnx.backend.test.case.node import collect_testcases
 
     with warnings.catch_warnings(action="ignore"):
-        cases = collect_testcases()
+        cases = collect_testcases(None)  # type: ignore[arg-type]
     for case in cases:
         model = case.model
         if model is None or not case.data_sets or "expanded" in case.name:

@@ -38,7 +38,7 @@ def check(
     findings = left = profiles.check(loaded.graph, chosen)
     if plot is not None:
         refuse_overwrite(plot, loaded.meta["files"])
-        budget = findings.budget and findings.budget.activation_mib
+        budget = findings.budget.activation_mib if findings.budget else None
         memory.plot(findings.memory, plot, f"{model.name} on {chosen.name}", budget)
     if findings.problems:
         # A repair may decline, so only trying it tells what `optimize` would leave.

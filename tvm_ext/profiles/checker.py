@@ -47,8 +47,17 @@ def _problem(
     entry: Entry, effect: str, message: str, node: ir.Node | None = None, repair: Sequence[str] = ()
 ) -> Problem:
     place = ("", "") if node is None else (label_of(node), op_name(node))
-    origin = entry.sdk, entry.source, entry.tested
-    return Problem(*place, entry.name, effect, message, entry.message, repair, *origin)
+    return Problem(
+        *place,
+        entry.name,
+        effect,
+        message,
+        entry.message,
+        repair,
+        entry.sdk,
+        entry.source,
+        entry.tested,
+    )
 
 
 def _partition(layers: Sequence[ir.Node], on_cpu: set[ir.Node]) -> list[Part]:

@@ -13,7 +13,7 @@ from typing import Any
 import onnx
 import onnx_ir as ir
 
-from tvm_ext.graph import attribute, is_op, opset_of, rank_of, static_shape
+from tvm_ext.graph import attribute, constant, is_op, opset_of, rank_of, static_shape
 from tvm_ext.graph.extents import clip_bounds, pad_widths, reduced_axes, slice_ranges
 from tvm_ext.graph.padding import WINDOW_OPS, explicit_pads, kernel_shape
 from tvm_ext.graph.query import OPAQUE_DOMAIN, ints_of, is_constant, optional_operand
@@ -45,29 +45,31 @@ def fact_of(node: ir.Node, name: str) -> Any:
         return FACTS[name](node) if node.inputs else None
     found = attribute(node, name)
     if found is None and node.domain == "":
-        found = _default(node.op_type, _opset(node), name)
+        found = _default(node.op_type, opset(node), name)
     return tuple(found) if isinstance(found, list | tuple) else found
 
 
 @cache
-def _default(op_type: str, opset: int, name: str) -> Any:
-    if not onnx.defs.has(op_type, opset):
+def _default(op_type: str, version: int, name: str) -> Any:
+    if not onnx.defs.has(op_type, version):
         return None
-    declared = onnx.defs.get_schema(op_type, opset).attributes.get(name)
+    declared = onnx.defs.get_schema(op_type, version).attributes.get(name)
     if declared is None or not declared.default_value.type:
         return None
     value = onnx.helper.get_attribute_value(declared.default_value)
     return value.decode() if isinstance(value, bytes) else value
 
 
-def _opset(node: ir.Node) -> int:
-    assert node.graph is not None
-    return opset_of(node.graph)
-
-
 def _fact(function: Fact) -> Fact:
     FACTS[function.__name__] = function
     return function
+
+
+@_fact
+def opset(node: ir.Node) -> int:
+    """The model's opset."""
+    assert node.graph is not None
+    return opset_of(node.graph)
 
 
 def _variables(node: ir.Node) -> list[ir.Value]:
@@ -183,7 +185,7 @@ def variable_count(node: ir.Node) -> int:
 @_fact
 def producer(node: ir.Node) -> str:
     """The op that computes the first input, or `none`."""
-    source = node.inputs[0] and node.inputs[0].producer()
+    source = None if node.inputs[0] is None else node.inputs[0].producer()
     return "none" if source is None else op_name(source)
 
 
@@ -237,7 +239,7 @@ def axes(node: ir.Node) -> tuple[int, ...] | None:
         found = ints_of(node, "", 1)
     elif (first := fact_of(node, "axis")) is None:
         return None
-    elif is_op(node, "LayerNormalization") or (is_op(node, *SOFTMAX_OPS) and _opset(node) < 13):
+    elif is_op(node, "LayerNormalization") or (is_op(node, *SOFTMAX_OPS) and opset(node) < 13):
         found = range(first % count, count)
     else:
         found = [first]
@@ -302,6 +304,27 @@ def pads_fit(node: ir.Node) -> bool | None:
     """Whether no pad of a window op is wider than its input."""
     shape, pads = static_shape(node.inputs[0]), kernel(node) and explicit_pads(node)
     return all(pad <= size for pad, size in zip(pads, shape[2:] * 2)) if shape and pads else None
+
+
+@_fact
+def drops_window(node: ir.Node) -> bool | None:
+    """Whether `ceil_mode` would start a last window past the input, which ONNX leaves out."""
+    old, new, sizes = static_shape(node.inputs[0]), static_shape(node.outputs[0]), kernel(node)
+    pads = sizes and explicit_pads(node)
+    if not (old and new and sizes and pads):
+        return None
+    room = (n + a + b - k for n, a, b, k in zip(old[2:], pads, pads[len(sizes) :], sizes))
+    left = (r - (count - 1) * step for r, count, step in zip(room, new[2:], strides(node)))
+    return bool(attribute(node, "ceil_mode")) and any(each > 0 for each in left)
+
+
+@_fact
+def whole_sizes(node: ir.Node) -> bool | None:
+    """Whether a Resize's scales give whole sizes with no rounding."""
+    shape, scales = static_shape(node.inputs[0]), constant(optional_operand(node, 2))
+    if shape is None or scales is None or scales.size != len(shape):
+        return None
+    return all((size * scale).is_integer() for size, scale in zip(shape, scales.tolist()))
 
 
 @_fact

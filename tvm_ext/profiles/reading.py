@@ -76,7 +76,8 @@ def _parse(document: dict[str, Any], stem: str) -> Profile:
     found = {table: _entries(document, table) for table in _TABLES}
     if not any(found.values()):
         raise TvmExtError("the profile has no entries, so it would pass every model.")
-    settings = {"name": stem} | {key: document[key] for key in _SETTINGS if key in document}
+    settings = {key: document[key] for key in _SETTINGS if key in document}
+    settings.setdefault("name", stem)
     quirks = found["shared_tensor"] + found["direct_edge"]
     return Profile(limits=found["limit"], quirks=quirks, budgets=found["budget"], **settings)
 
