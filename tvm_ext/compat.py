@@ -1,0 +1,133 @@
+"""Every difference between TVM with Relay (0.19 and older) and today's TVM."""
+
+import importlib
+import importlib.util
+from collections.abc import Sequence
+from typing import Any
+
+from .errors import TvmExtError
+
+try:
+    import tvm
+except ImportError as error:
+    raise TvmExtError(
+        f"Compiling needs TVM, which failed to import ({error}). "
+        "Install tvm-ext with its `relay` or its `relax` extra."
+    ) from error
+
+_HAS_TIRX = importlib.util.find_spec("tvm.tirx") is not None
+_TIR_PREFIX = "tirx" if _HAS_TIRX else "tir"
+tir: Any = importlib.import_module(f"tvm.{_TIR_PREFIX}")
+
+# TIR
+
+
+def flat_buffer(name: str, dtype: str, size: int) -> Any:
+    if _HAS_TIRX:
+        return tir.decl_buffer((size,), dtype, name, layout=None)
+    return tir.decl_buffer((size,), dtype, name)
+
+
+def sequence(statements: Sequence[Any]) -> Any:
+    if len(statements) > 1:
+        return tir.stmt_seq(*statements) if _HAS_TIRX else tir.SeqStmt(statements)
+    return statements[0] if statements else tir.Evaluate(0)
+
+
+def bind(var: Any, value: Any, body: Any) -> Any:
+    return sequence([tir.Bind(var, value), body]) if _HAS_TIRX else tir.LetStmt(var, value, body)
+
+
+def allocate(buffer: Any, body: Any) -> Any:
+    if _HAS_TIRX:
+        return sequence([tir.AllocBuffer(buffer), body])
+    return tir.Allocate(buffer.data, buffer.dtype, buffer.shape, tir.const(True), body)
+
+
+def byte_view(mask: Any, size: int) -> tuple[Any, Any]:
+    """An int8 alias of a buffer of bools, and the statements that declare it."""
+    if _HAS_TIRX:
+        alias = flat_buffer("bytes", "int8", size)
+        return alias, [tir.DeclBuffer(alias, data=mask.data)]
+    return tir.decl_buffer((size,), "int8", "bytes", data=mask.data), []
+
+
+def buffer_function(buffers: Sequence[Any], body: Any) -> Any:
+    """A function of tensors, as Relay and Relax call them."""
+    return tir.PrimFunc(list(buffers), body).with_attr(f"{_TIR_PREFIX}.noalias", True)
+
+
+def c_function(
+    name: str, buffers: Sequence[Any], scalars: Sequence[Any], body: Any, restrict: bool = True
+) -> Any:
+    """`int name(pointer for each buffer..., scalars...)`, with no checks and no TVM runtime."""
+    if _HAS_TIRX:
+        pointers = [tir.Var(b.name, tir.buffer_data_pointer_type(b)) for b in buffers]
+        body = sequence([*(tir.DeclBuffer(b, data=p) for b, p in zip(buffers, pointers)), body])
+    else:
+        pointers = [buffer.data for buffer in buffers]
+    function = tir.PrimFunc([*pointers, *scalars], body, tvm.ir.PrimType("int32"))
+    return function.with_attr("global_symbol", name).with_attr(f"{_TIR_PREFIX}.noalias", restrict)
+
+
+def buffers_of(function: Any) -> list[Any]:
+    return [p if _HAS_TIRX else function.buffer_map[p] for p in function.params]
+
+
+def lower_to_c_function(name: str, function: Any, target: dict[str, Any]) -> Any:
+    """Take one of TVM's own PrimFuncs through its lowering, to the form of `c_function`."""
+    built_for = tvm.target.Target(target, host=target)
+    module = tvm.IRModule({name: function.with_attr("global_symbol", name)})
+    bind_target = tir.transform.BindTarget(built_for)
+    # TIR's CSE makes vector lets, which some builds of LLVM reject. LLVM does its own CSE.
+    skipped = ("MakePackedAPI", "FP8StorageLegalize", "BF16StorageLegalize", "AnnotateEntryFunc")
+    with tvm.transform.PassContext(
+        disabled_pass=[f"{_TIR_PREFIX}.{each}" for each in skipped],
+        config={"tir.disable_cse_tir" if not _HAS_TIRX else "tirx.disable_cse_tir": True},
+    ):
+        if _HAS_TIRX:
+            module = tir.get_tir_pipeline("default")[0](bind_target(module))
+        else:
+            module = tvm.lower(module)
+    body = module[name].body
+    for key, value in (("device_type", 1), ("device_id", 0)):
+        body = tir.AttrStmt("default", key, tir.IntImm("int32", value), body)
+    module = tvm.IRModule({name: c_function(name, buffers_of(module[name]), [], body)})
+    return tir.transform.LowerTVMBuiltin()(bind_target(module))[name]
+
+
+def codegen(module: Any, target: dict[str, Any]) -> Any:
+    """LLVM code for a module of `c_function`s. They need none of TVM's slow lowering passes."""
+    built_for = tvm.target.Target(target)
+    for step in (tir.transform.BindTarget(built_for.with_host(built_for)), tir.transform.LowerIntrin()):
+        module = step(module)
+    return tvm.get_global_func("target.build.llvm")(module, built_for)
+
+
+# Hosts
+
+HAS_RELAY = importlib.util.find_spec("tvm.relay") is not None
+if not HAS_RELAY and not _HAS_TIRX:
+    raise TvmExtError(
+        f"TVM {tvm.__version__} has neither Relay nor today's Relax. "
+        "Install tvm-ext with its `relay` or its `relax` extra, in a new environment."
+    )
+HOST_NAME = "relay" if HAS_RELAY else "relax"
+
+
+def adapter() -> Any:
+    """The module that lifts this TVM's functions to the shared graph and writes them back."""
+    return importlib.import_module(f"tvm_ext.hosts.{HOST_NAME}_adapter")
+
+
+def backend() -> Any:
+    """The module that imports, lowers and runs models with this TVM's own tools."""
+    return importlib.import_module(f"tvm_ext.hosts.{HOST_NAME}_backend")
+
+
+def require_host(name: str) -> None:
+    if name != HOST_NAME:
+        raise TvmExtError(
+            f"tvm_ext.{name} does not work with the installed TVM {tvm.__version__}. Use "
+            f"tvm_ext.{HOST_NAME}, or install the `{name}` extra in a new environment."
+        )

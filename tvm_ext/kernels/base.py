@@ -1,0 +1,160 @@
+"""What every kernel is: a frozen description that generates its own code."""
+
+import hashlib
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, fields
+from functools import cached_property
+from typing import Any, NamedTuple
+
+from .. import compat
+from ..targets import Cpu
+from .tir import Builder, IndexLike, Pointer
+
+# Waking a second core costs about as much as this many vector instructions.
+_LEAST_WORK_FOR_A_THREAD = 6000
+
+
+class Tensor(NamedTuple):
+    dtype: str
+    size: int
+
+
+class CFunction(NamedTuple):
+    """`int name(inputs..., outputs..., scratch..., worker, step)`"""
+
+    function: Any
+    scratch_bytes: tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class Kernel:
+    """Fields hold no weights and no names, so equal layers share one kernel."""
+
+    cpu: Cpu = field(repr=False)
+    inputs: tuple[Tensor, ...] = field(default=(), kw_only=True)
+    outputs: tuple[Tensor, ...] = field(default=(), kw_only=True)
+
+    @property
+    def workers(self) -> int:
+        """How many parts the work comes in. They may run at once or one after another."""
+        raise NotImplementedError
+
+    @property
+    def steps(self) -> int:
+        """All workers finish one step before any starts the next."""
+        return 1
+
+    @property
+    def flops(self) -> int:
+        """Operations of the direct algorithm, counting a multiply-add as two."""
+        return 0
+
+    @property
+    def description(self) -> str:
+        return type(self).__name__
+
+    def emit(self, b: Builder, io: Sequence[Pointer], worker: IndexLike, step: IndexLike) -> None:
+        """Write one worker's code. `io` points at the inputs and then the outputs."""
+        raise NotImplementedError
+
+    @cached_property
+    def name(self) -> str:
+        cpu = self.cpu
+        machine = cpu.arch, sorted(cpu.features), cpu.l1_bytes, cpu.l2_bytes, cpu.threads
+        digest = hashlib.sha256(repr((self, machine)).encode()).hexdigest()
+        return f"{type(self).__name__.lower()}_{digest[:16]}"
+
+    def c_function(self) -> CFunction:
+        b = Builder(self.cpu)
+        tensors = (*self.inputs, *self.outputs)
+        buffers = [
+            compat.flat_buffer(f"p{slot}", "int8" if dtype == "bool" else dtype, size)
+            for slot, (dtype, size) in enumerate(tensors)
+        ]
+        (worker_var, worker), (step_var, step) = b.symbol("worker"), b.symbol("step")
+        io = [Pointer(b, buffer, tensor.dtype) for buffer, tensor in zip(buffers, tensors)]
+        self.emit(b, io, worker if self.workers > 1 else 0, step if self.steps > 1 else 0)
+        buffers += [buffer for buffer, _ in b.scratch_buffers]
+        function = compat.c_function(self.name, buffers, [worker_var, step_var], b.finish())
+        return CFunction(function, tuple(size for _, size in b.scratch_buffers))
+
+    def prim_func(self) -> Any:
+        outer, b = Builder(self.cpu), Builder(self.cpu)
+        buffers, io = [], []
+        for slot, (dtype, size) in enumerate((*self.inputs, *self.outputs)):
+            memory = compat.flat_buffer(f"p{slot}", dtype, size)
+            buffers.append(memory)
+            if dtype == "bool":
+                memory, declarations = compat.byte_view(memory, size)
+                for declaration in declarations:
+                    outer.emit(declaration)
+            io.append(Pointer(b, memory, dtype))
+        for step in outer.loop(self.steps):
+            for worker in outer.parallel(self.workers) if self.workers > 1 else [0]:
+                self.emit(b, io, worker, step)
+                body = b.finish()
+                for buffer, _ in b.scratch_buffers:
+                    body = compat.allocate(buffer, body)
+                outer.emit(body)
+        return compat.buffer_function(buffers, outer.finish())
+
+
+@dataclass(frozen=True)
+class Tunable(Kernel):
+    """One of several ways to compute a layer. The cost model picks, unless a tuner has."""
+
+    def cycles(self, weight_rate: float) -> float:
+        """Modelled time, when weights arrive at so many bytes a cycle."""
+        raise NotImplementedError
+
+    @property
+    def choice(self) -> dict[str, Any]:
+        """What sets this option apart from the others, as tuning records store it."""
+        chosen: dict[str, Any] = {"algorithm": type(self).__name__}
+        for each in fields(self):
+            value = getattr(self, each.name)
+            if isinstance(value, int):
+                chosen[each.name] = value
+            elif each.name == "tiling" and value:
+                chosen |= {"vectors": value.vectors, "weights": value.dot.weight}
+        return chosen
+
+
+def lanes_of(cpu: Cpu, integer: bool = False) -> int:
+    """32-bit elements in a vector register."""
+    return cpu.vector_bytes // 4 if integer or cpu.float_vectors else 1
+
+
+def ceil_div(a: int, b: int) -> int:
+    return -(-a // b)
+
+
+def workers_for(cpu: Cpu, tasks: int, instructions: int) -> int:
+    return max(1, min(cpu.threads, tasks, instructions // _LEAST_WORK_FOR_A_THREAD))
+
+
+def share(b: Builder, tasks: int, worker: IndexLike, workers: int) -> Iterator[IndexLike]:
+    """Loop over one worker's run of consecutive tasks."""
+    begin = b.divide(worker * tasks, workers)
+    yield from b.loop(b.divide((worker + 1) * tasks, workers) - begin, begin)
+
+
+@dataclass(frozen=True)
+class Blocks:
+    """Equal blocks that cover a range. The last overlaps its neighbour, so none needs own code."""
+
+    total: int
+    size: int
+
+    @staticmethod
+    def of(total: int, count: int) -> "Blocks":
+        return Blocks(total, ceil_div(total, max(count, 1)))
+
+    @property
+    def count(self) -> int:
+        return ceil_div(self.total, self.size)
+
+    def start(self, b: Builder, block: IndexLike) -> IndexLike:
+        if self.total % self.size == 0:
+            return block * self.size
+        return b.min(block * self.size, self.total - self.size)

@@ -1,0 +1,308 @@
+"""Convolutions and dense layers, as a product of pixels by packed weights.
+
+A task is a block of output rows by a run of weight panels. If the input needs padding or another
+number format, the task first stages its rows in scratch memory, so the inner loop has no test.
+"""
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property, partial
+from typing import NamedTuple
+
+import numpy as np
+
+from ..targets import Cpu
+from . import cost
+from .access import Access, copy, dense_strides, fill, flat_offset, merge_axes
+from .base import Blocks, Tunable, ceil_div, share
+from .dot import Dot
+from .epilogue import Epilogue, apply
+from .gemm import Panel, Tap, Tiling
+from .terms import RESULT, Term
+from .tir import Builder, IndexLike, Pointer, Value
+from .tir.value import size_of
+
+WEIGHTS, BIAS = 0, 1  # slots of every layer that has them
+
+
+class Axis(NamedTuple):
+    """One spatial axis of a sliding window."""
+
+    size: int
+    output: int
+    kernel: int = 1
+    stride: int = 1
+    dilation: int = 1
+    before: int = 0  # padding
+
+    def span(self, outputs: int) -> int:
+        """How many input positions this many consecutive outputs read."""
+        return (outputs - 1) * self.stride + (self.kernel - 1) * self.dilation + 1
+
+    @property
+    def padded(self) -> bool:
+        return self.before > 0 or self.span(self.output) - self.before > self.size
+
+
+@dataclass(frozen=True)
+class Layer:
+    """What to compute. `source` has strides for the batch, each axis and the channels."""
+
+    batch: int
+    axes: tuple[Axis, ...]
+    groups: int
+    channels: int  # of each group, like `features`
+    features: int
+    source: Access
+    read: Term  # turns an input element into the data type of the dot step
+    padding: float  # after `read`
+    epilogue: Epilogue
+
+    @property
+    def taps(self) -> int:
+        return math.prod(axis.kernel for axis in self.axes)
+
+    @property
+    def pixels(self) -> int:
+        return self.batch * math.prod(axis.output for axis in self.axes)
+
+    @property
+    def flops(self) -> int:
+        return 2 * self.pixels * self.taps * self.groups * self.channels * self.features
+
+    def __str__(self) -> str:
+        def sizes(field: str) -> str:
+            return "x".join(str(getattr(axis, field)) for axis in self.axes)
+
+        groups = f" in {self.groups} groups" if self.groups > 1 else ""
+        window = f" k{sizes('kernel')} s{sizes('stride')}" if len(self.axes) > 1 else ""
+        return f"{self.batch}x{sizes('output')} {self.channels}->{self.features}{groups}{window}"
+
+
+@dataclass(frozen=True)
+class Convolution(Tunable):
+    layer: Layer
+    tiling: Tiling
+    block: int  # rows of the first axis in a task
+    column_parts: int
+    threads: int
+
+    @staticmethod
+    def options(cpu: Cpu, layer: Layer, dot: Dot) -> Iterator["Convolution"]:
+        first = layer.axes[0]
+        row_pixels = layer.pixels // layer.batch // first.output
+        row_bytes = row_pixels * layer.groups * layer.channels * size_of(dot.data)
+        row_bytes *= math.prod(axis.stride for axis in layer.axes if axis.kernel > 1)
+        counts = {1}
+        for budget in (cpu.l1_bytes // 4, cpu.l1_bytes // 2, cpu.l2_bytes // 4, cpu.l2_bytes // 2):
+            least = ceil_div(first.output, max(1, budget // row_bytes))
+            least = ceil_div(least, cpu.threads) * cpu.threads
+            counts |= {least + cpu.threads * more for more in range(3)}
+        blocks = {ceil_div(first.output, count) for count in {*counts, cpu.threads}}
+        for tiling in Tiling.options(cpu, dot, layer.pixels // layer.batch, layer.features):
+            panels = layer.groups * ceil_div(layer.features, tiling.width)
+            # A block that is a whole number of register tiles wastes nothing.
+            whole = tiling.most_rows(tiling.vectors)
+            rounded = (
+                {max(whole, size - size % whole) for size in blocks} if row_pixels == 1 else ()
+            )
+            for block in sorted({min(size, first.output) for size in (*blocks, *rounded)}):
+                for parts, threads in sorted({(1, 1), (1, cpu.threads), (cpu.threads,) * 2}):
+                    if parts <= panels:
+                        yield Convolution(cpu, layer, tiling, block, parts, threads)
+
+    def cycles(self, weight_rate: float) -> float:
+        layer, tiling, cpu = self.layer, self.tiling, self.cpu
+        rows, steps = self.block * self._row_pixels, layer.taps * self._steps
+        tasks = ceil_div(self._tasks, self.workers)
+        part = ceil_div(self._panels, self.column_parts) / self._panels
+        compute = tiling.cycles(rows, layer.features, steps, layer.epilogue.term.cost)
+        compute *= layer.groups * part
+        data = math.prod(self._staged_shape) * size_of(tiling.dot.data)
+        weights = self.weight_count * size_of(tiling.dot.weight) * part
+        panels = math.ceil(self._panels * part)
+        results = rows * layer.groups * layer.features * 4 * part
+        again = cost.reread(cpu, data / layer.groups, panels - 1)
+        again += cost.reread(
+            cpu, weights / panels, (rows // tiling.most_rows(tiling.vectors)) * panels
+        )
+        again += cost.reread(cpu, weights, 1) * (tasks - 1) / tasks
+        again += cost.reread(cpu, results, 1) * (panels > 1)
+        # Splitting the columns makes each core fetch the other's share of the input.
+        traffic = data / cost.SHARED_RATE * (2 if self.column_parts > 1 else 1)
+        staging = data / 12 if self._staged else 0
+        task = cost.overlapped(compute, again + traffic + weights / weight_rate / tasks)
+        return tasks * (task + staging + 40) + cost.BARRIER_CYCLES * (self.workers > 1)
+
+    @property
+    def weight_count(self) -> int:
+        layer = self.layer
+        depth = layer.taps * self._steps * self.tiling.dot.depth
+        return layer.groups * depth * self.tiling.padded(layer.features)
+
+    def pack(self, weights: np.ndarray) -> np.ndarray:
+        """`weights` are [groups × features, channels, *window], as in ONNX."""
+        layer = self.layer
+        grouped = weights.reshape(layer.groups, layer.features, layer.channels, layer.taps)
+        return self.tiling.pack(grouped.transpose(0, 3, 2, 1))
+
+    @property
+    def workers(self) -> int:
+        return min(self.threads, self._tasks)
+
+    @property
+    def flops(self) -> int:
+        return self.layer.flops
+
+    @property
+    def description(self) -> str:
+        split = "columns" if self.column_parts > 1 else "rows"
+        return f"conv {self.layer} [{self.tiling.vectors} vectors, block {self.block}, {split}]"
+
+    @property
+    def _steps(self) -> int:
+        return ceil_div(self.layer.channels, self.tiling.dot.depth)
+
+    @property
+    def _blocks(self) -> Blocks:
+        return Blocks(self.layer.axes[0].output, self.block)
+
+    @property
+    def _row_pixels(self) -> int:
+        return math.prod(axis.output for axis in self.layer.axes[1:])
+
+    @property
+    def _panels(self) -> int:
+        return self.layer.groups * ceil_div(self.layer.features, self.tiling.width)
+
+    @property
+    def _tasks(self) -> int:
+        return self.layer.batch * self._blocks.count * self.column_parts
+
+    @cached_property
+    def _staged(self) -> bool:
+        layer, depth = self.layer, self.tiling.dot.depth
+        ragged = depth > 1 and (layer.channels % depth > 0 or layer.source.strides[-1] != 1)
+        return ragged or layer.read.op != RESULT or any(axis.padded for axis in layer.axes)
+
+    @property
+    def _staged_shape(self) -> list[int]:
+        first, *rest = self.layer.axes
+        spans = [first.span(self.block), *(axis.span(axis.output) for axis in rest)]
+        return [*spans, self.layer.groups, self._steps * self.tiling.dot.depth]
+
+    def emit(self, b: Builder, io: Sequence[Pointer], worker: IndexLike, step: IndexLike) -> None:
+        layer, tiling = self.layer, self.tiling
+        tiling.dot.declare(b)
+        first = layer.axes[0]
+        *spatial, channel = layer.source.strides[1:]
+        strides: Sequence[int] = [*spatial, channel * layer.channels, channel]
+        source_strides = strides
+        if self._staged:
+            shape = self._staged_shape
+            order = list(range(len(shape)))
+            if abs(channel) > abs(spatial[-1]) and tiling.dot.depth == 1:
+                order = order[-2:] + order[:-2]  # planes stay planes, so that rows copy as vectors
+            strides = dense_strides(shape, order)
+            stage = b.scratch(tiling.dot.data, math.prod(shape))
+            self._clear_margins(b, stage, strides)
+        for task in share(b, self._tasks, worker, self.workers):
+            part, image, block = b.unravel(
+                task, [self.column_parts, layer.batch, self._blocks.count]
+            )
+            row = self._blocks.start(b, block)
+            top = row * first.stride - first.before
+            data = layer.source.at(io, [image, top])
+            if self._staged:
+                self._stage(b, (data, source_strides), (stage, strides), top)
+                data = stage
+            pixel = (image * first.output + row) * self._row_pixels
+            for number in share(b, self._panels, part, self.column_parts):
+                group, number = b.unravel(number, [layer.groups, self._panels // layer.groups])
+                for panel in tiling.panel(b, number, layer.features):
+                    self._sweep(b, io, (data + group * strides[-2], strides), pixel, group, panel)
+
+    def _clear_margins(self, b: Builder, stage: Pointer, strides: Sequence[int]) -> None:
+        """The padding on every axis but the first is the same for all tasks."""
+        shape = self._staged_shape
+        for number, axis in enumerate(self.layer.axes[1:], 1):
+            end = min(axis.before + axis.size, shape[number])
+            for start, stop in ((0, min(axis.before, shape[number])), (end, shape[number])):
+                if start < stop:
+                    extents = [*shape[:number], stop - start, *shape[number + 1 :]]
+                    self._pad(b, extents, stage + start * strides[number], strides)
+
+    def _pad(self, b: Builder, extents: list[int], at: Pointer, strides: Sequence[int]) -> None:
+        fill(b, extents, (at, strides), self.layer.padding, self._copy_lanes)
+
+    @property
+    def _copy_lanes(self) -> int:
+        return self.tiling.lanes * 4 // size_of(self.tiling.dot.data)
+
+    def _stage(
+        self,
+        b: Builder,
+        source: tuple[Pointer, Sequence[int]],
+        target: tuple[Pointer, Sequence[int]],
+        top: IndexLike,
+    ) -> None:
+        layer, shape = self.layer, self._staged_shape
+        (data, reads), (stage, writes) = source, target
+        first, *rest = layer.axes
+        inside = [min(axis.size, span - axis.before) for axis, span in zip(rest, shape[1:])]
+        inside += [layer.groups, layer.channels]
+        corner = sum(axis.before * stride for axis, stride in zip(rest, writes[1:]))
+        convert = partial(apply, b, layer.read)
+        begin = b.min(b.max(0 - top, 0), shape[0]) if first.padded else 0
+        end = b.max(b.min(first.size - top, shape[0]), begin) if first.padded else shape[0]
+        if min(inside) > 0:
+            for row in b.loop(end - begin, begin):
+                row_in, row_out = data + row * reads[0], stage + row * writes[0] + corner
+                copy(
+                    b, inside, (row_in, reads[1:]), (row_out, writes[1:]), self._copy_lanes, convert
+                )
+        for count, start in ((begin, 0), (shape[0] - end, end)):
+            for row in b.loop(count, start):
+                self._pad(b, shape[1:], stage + row * writes[0], writes[1:])
+
+    def _sweep(
+        self,
+        b: Builder,
+        io: Sequence[Pointer],
+        source: tuple[Pointer, Sequence[int]],
+        pixel: IndexLike,
+        group: IndexLike,
+        panel: Panel,
+    ) -> None:
+        """Multiply the task's pixels by one panel."""
+        layer, tiling, epilogue = self.layer, self.tiling, self.layer.epilogue
+        data, strides = source
+        depth = layer.taps * self._steps * tiling.dot.depth
+        counts, (moves,) = merge_axes(
+            [*(axis.kernel for axis in layer.axes), self._steps],
+            [
+                [
+                    *(a.dilation * s for a, s in zip(layer.axes, strides)),
+                    strides[-1] * tiling.dot.depth,
+                ]
+            ],
+        )
+        taps = [Tap(*each) for each in zip(counts, moves)]
+        grid = [self.block, *(axis.output for axis in layer.axes[1:])]
+        pitches = [axis.stride * stride for axis, stride in zip(layer.axes, strides)]
+        column = group * tiling.padded(layer.features) + panel.first
+        weights = io[WEIGHTS] + column * depth
+        rows = math.prod(grid)
+        streams = self.weight_count * size_of(tiling.dot.weight) > self.cpu.l1_bytes
+        prefetch = streams and tiling.tile_count(rows, panel.vectors) > 1
+
+        def start_row(row: IndexLike, first: IndexLike) -> Callable[[int, Value], None]:
+            at, channel = epilogue.at_flat(b, io, pixel + row), group * layer.features + first
+            return lambda offset, total: epilogue.write(b, at, channel + offset, total)
+
+        each_row = rows, lambda row: data + flat_offset(b, row, grid, pitches)
+        bias = io[BIAS] + column
+        tiling.sweep(
+            b, each_row, taps, panel, weights, bias, prefetch, epilogue.term.cost, start_row
+        )

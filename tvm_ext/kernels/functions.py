@@ -1,0 +1,122 @@
+"""Transcendental functions on float32 vectors, accurate to a few units in the last place."""
+
+import math
+from collections.abc import Sequence
+
+from .tir import Builder, Value, where
+
+# Minimax fits, highest power first.
+_EXPM1 = (0.0013882532, 0.00836652375, 0.0416671998, 0.166665436, 0.5)  # (e^r - 1 - r) / r²
+_LOG_ERFC = (  # ln(erfc x) / x on [0, 4]
+    0.000108507729,
+    -0.00056173193,
+    -0.00103728814,
+    0.0198135018,
+    -0.102946147,
+    -0.636603988,
+    -1.12837939,
+)
+_LN2_HIGH = 0.693359375  # has few bits, so its products with small integers are exact
+_LN2_LOW = math.log(2) - _LN2_HIGH
+_ROUNDER = 1.5 * 2**23  # adding it leaves a rounded integer in the low bits
+_EXPONENT_BIAS, _MANTISSA_BITS = 127, 23
+
+
+def _polynomial(x: Value, coefficients: Sequence[float]) -> Value:
+    total = x.like(coefficients[0])
+    for coefficient in coefficients[1:]:
+        total = total * x + coefficient
+    return total
+
+
+def _split_exp(b: Builder, x: Value) -> tuple[Value, Value]:
+    """e^x = 2^n × (1 + q). Returns a float whose low bits are n + 127, and q."""
+    shifted = b.keep(x * math.log2(math.e) + (_ROUNDER + _EXPONENT_BIAS))
+    n = b.keep(shifted - (_ROUNDER + _EXPONENT_BIAS))
+    r = b.keep(n * -_LN2_LOW + (n * -_LN2_HIGH + x))
+    return shifted, _polynomial(r, [*_EXPM1, 1.0]) * r
+
+
+def _power_of_two(biased: Value) -> Value:
+    return (biased << _MANTISSA_BITS).bitcast("float32")
+
+
+def _scale_and_fraction(b: Builder, x: Value) -> tuple[Value, Value]:
+    shifted, q = _split_exp(b, b.keep(x))
+    return b.keep(_power_of_two(shifted.bitcast("int32"))), q
+
+
+def exp(b: Builder, x: Value) -> Value:
+    shifted, q = _split_exp(b, b.keep(x.at_least(-105).at_most(89)))
+    # Two factors reach the subnormal numbers and infinity, which one exponent field cannot.
+    twice_biased = b.keep(shifted.bitcast("int32") - (0x4B400000 - _EXPONENT_BIAS))
+    half = b.keep(twice_biased >> 1)
+    return (q + 1) * _power_of_two(half) * _power_of_two(twice_biased - half)
+
+
+def exp_nonpositive(b: Builder, x: Value) -> Value:
+    scale, q = _scale_and_fraction(b, x.at_least(-88))
+    return scale * q + scale
+
+
+def _expm1(b: Builder, x: Value) -> Value:
+    """e^x - 1, for |x| up to 88."""
+    scale, q = _scale_and_fraction(b, x)
+    return scale * q + (scale - 1)
+
+
+def expm1(b: Builder, x: Value) -> Value:
+    return _expm1(b, x.at_least(-88).at_most(88))
+
+
+def sigmoid(b: Builder, x: Value) -> Value:
+    scale, q = _scale_and_fraction(b, x.at_least(-88).at_most(20))
+    grown = b.keep(scale * q + scale)
+    return grown / (grown + 1)
+
+
+def tanh(b: Builder, x: Value) -> Value:
+    grown = b.keep(_expm1(b, (x + x).at_least(-20).at_most(20)))
+    return grown / (grown + 2)
+
+
+def erf(b: Builder, x: Value) -> Value:
+    size = b.keep(x.apply("abs").at_most(4))
+    magnitude = _expm1(b, _polynomial(size, _LOG_ERFC) * size).apply("abs")
+    return (magnitude.bitcast("int32") | (x.bitcast("int32") & -(2**31))).bitcast("float32")
+
+
+def log(b: Builder, x: Value) -> Value:
+    subnormal = x < 2.0**-126
+    bits = b.keep(where(subnormal, x * 2.0**24, x).bitcast("int32"))
+    # x = 2^n × m, with m between √½ and √2, and ln m = 2 atanh((m - 1) / (m + 1)).
+    n = b.keep((bits - 0x3F3504F3) >> _MANTISSA_BITS)
+    m = b.keep((bits - (n << _MANTISSA_BITS)).bitcast("float32"))
+    s = b.keep((m - 1) / (m + 1))
+    series = _polynomial(b.keep(s * s), [2 / 9, 2 / 7, 2 / 5, 2 / 3, 2]) * s
+    result = (n.cast("float32") - where(subnormal, x.like(24), 0)) * math.log(2) + series
+    ordinary = (x > 0) & (x < math.inf)
+    special = where(x.equals(0), x.like(-math.inf), where(x < 0, x.like(math.nan), x))
+    return where(ordinary, result, special)
+
+
+def log1p(b: Builder, x: Value) -> Value:
+    """ln(1 + x), for finite x >= 0."""
+    grown = b.keep(x + 1)
+    return log(b, grown) - ((grown - 1) - x) / grown
+
+
+def round_small(b: Builder, x: Value) -> Value:
+    """The nearest integer, ties to even, for |x| below 2^22."""
+    return b.keep(x + _ROUNDER) - _ROUNDER
+
+
+def round_to_integer(b: Builder, x: Value) -> Value:
+    """The nearest int32, ties to even, for |x| below 2^22."""
+    return (x + _ROUNDER).bitcast("int32") - 0x4B400000
+
+
+def to_bfloat(b: Builder, x: Value) -> Value:
+    """The bits of the nearest bfloat16, ties to even."""
+    bits = x.bitcast("uint32")
+    return ((bits + 0x7FFF + ((bits >> 16) & 1)) >> 16).cast("uint16")

@@ -1,0 +1,20 @@
+"""Maps a graph onto kernels: fusion, memory layout, and each layer's tiles and algorithm."""
+
+from functools import partial
+
+from ...errors import TvmExtError, suggest
+from ...files import PathLike
+from ...graph import GraphPass
+from ...targets import Cpu
+from ..records import load_choices
+from .driver import NAME, select
+
+PRECISIONS = ("fp32", "bf16")
+
+
+def select_kernels(cpu: Cpu, precision: str = "fp32", choices: PathLike | None = None) -> GraphPass:
+    """`choices` is a folder of tuning records."""
+    if precision not in PRECISIONS:
+        raise TvmExtError(f"Unknown precision {precision!r}. {suggest(precision, PRECISIONS)}")
+    tuned = {} if choices is None else load_choices(choices, cpu)
+    return GraphPass(NAME, partial(select, cpu=cpu, precision=precision, tuned=tuned))

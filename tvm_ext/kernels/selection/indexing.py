@@ -1,0 +1,198 @@
+"""Ops that read through a table of positions: Gather, Resize and padding."""
+
+import itertools
+import math
+import operator
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import reduce
+
+import numpy as np
+import onnx_ir as ir
+
+from ...graph import attribute, constant, require
+from ...graph.query import ints_of, optional_operand
+from ..terms import Term
+from .anchors import Group, Lower, anchor
+from .formula import Formula
+from .loops import lower_parts
+from .lowering import Lowering, shape_of, working_type
+from .movement import pad_with_constant
+
+# For one axis: the input positions that each output reads, and their weights, [outputs, taps].
+Taps = tuple[np.ndarray, np.ndarray | None]
+_MOST_TAPS = 16
+
+
+def _resample(node: ir.Node, tables: dict[int, Taps]) -> Lower:
+    rank = len(shape_of(node.outputs[0]))
+
+    def lower(lowering: Lowering, group: Group) -> None:
+        x = lowering.view(node.inputs[0])
+        order = x.order
+        rest = x
+        for axis in tables:
+            rest = rest.slice(axis, range(1))
+
+        def blend(f: Formula, axes: Sequence[int], offset: Term | None) -> Term:
+            if not axes:
+                return f.load(rest, offset)
+            axis, (positions, weights) = axes[0], tables[axes[0]]
+            shape, terms = [-1] + [1] * (rank - 1 - axis), []
+            for tap in range(positions.shape[1]):
+                step = f.array(
+                    (positions[:, tap] * x.strides[axis]).astype(np.int32).reshape(shape)
+                )
+                term = blend(f, axes[1:], offset + step if offset else step)
+                if weights is not None:
+                    term *= f.array(weights[:, tap].astype(np.float32).reshape(shape))
+                terms.append(term)
+            return reduce(operator.add, terms)
+
+        axes = [axis for axis in order if axis in tables]
+        lower_parts(lowering, group, order, [({}, lambda f: blend(f, axes, None))])
+
+    return lower
+
+
+def _position(indices: Term, size: int) -> Term:
+    """Negative indices count from the end. A kernel cannot fail, so the rest are clamped."""
+    return (indices < 0).choose(indices + size, indices).clip(0, size - 1).cast("int32")
+
+
+@anchor("Gather")
+def _gather(node: ir.Node) -> Lower:
+    shape, picked = shape_of(node.inputs[0]), shape_of(node.inputs[1])
+    axis = attribute(node, "axis", 0) % len(shape)
+    inner = len(shape) - 1 - axis
+
+    def lower(lowering: Lowering, group: Group) -> None:
+        x, fixed = lowering.view(node.inputs[0]), constant(node.inputs[1])
+        single = fixed is not None and fixed.size == 1
+        start = int(fixed.item()) % shape[axis] if fixed is not None and single else 0
+        rest = x.slice(axis, range(start, start + 1))
+        rest = rest.reshape([*shape[:axis], *[1] * len(picked), *shape[axis + 1 :]])
+        if single and not group.nodes:
+            lowering.views[group.result] = rest
+            return
+
+        def load(f: Formula) -> Term:
+            if single:
+                return f.load(rest)
+            indices = f.term(node.inputs[1], [*picked, *[1] * inner])
+            return f.load(rest, _position(indices, shape[axis]) * x.strides[axis])
+
+        spread = [
+            range(axis, axis + len(picked)) if a == axis else [a + (a > axis) * (len(picked) - 1)]
+            for a in x.order
+        ]
+        lower_parts(lowering, group, list(itertools.chain(*spread)), [({}, load)])
+
+    return lower
+
+
+@anchor("GatherElements")
+def _gather_elements(node: ir.Node) -> Lower:
+    shape, picked = shape_of(node.inputs[0]), shape_of(node.inputs[1])
+    axis = attribute(node, "axis", 0) % len(shape)
+
+    def lower(lowering: Lowering, group: Group) -> None:
+        x = lowering.view(node.inputs[0])
+        rest = replace(x, shape=(*picked[:axis], 1, *picked[axis + 1 :]))
+
+        def load(f: Formula) -> Term:
+            return f.load(rest, _position(f.term(node.inputs[1]), shape[axis]) * x.strides[axis])
+
+        lower_parts(lowering, group, range(len(shape)), [({}, load)])
+
+    return lower
+
+
+@anchor("Pad")
+def _pad(node: ir.Node) -> Lower:
+    shape, pads, given = (
+        shape_of(node.inputs[0]),
+        ints_of(node.inputs[1]),
+        optional_operand(node, 3),
+    )
+    axes = range(len(shape)) if given is None else ints_of(given)
+    require(pads is not None and axes is not None, "its pads are not constant")
+    assert pads is not None and axes is not None
+    margins = {axis % len(shape): (pads[i], pads[i + len(axes)]) for i, axis in enumerate(axes)}
+    margins = {axis: pair for axis, pair in margins.items() if any(pair)}
+    kept = {
+        axis: np.arange(max(0, -a), shape[axis] - max(0, -b)) for axis, (a, b) in margins.items()
+    }
+    require(all(each.size for each in kept.values()), "it crops everything")
+    mode = attribute(node, "mode", "constant")
+    if mode == "constant":
+        return pad_with_constant(node, margins)
+    grown = {axis: np.pad(kept[axis], np.maximum(pair, 0), mode) for axis, pair in margins.items()}
+    return _resample(node, {axis: (positions[:, None], None) for axis, positions in grown.items()})
+
+
+@anchor("Resize")
+def _resize(node: ir.Node) -> Lower:
+    before, after = shape_of(node.inputs[0]), shape_of(node.outputs[0])
+    settings = [optional_operand(node, index) for index in (2, 3)]
+    require(all(v is None or constant(v) is not None for v in settings), "its size is not constant")
+    require(not attribute(node, "antialias", 0), "it is antialiased")
+    require(attribute(node, "keep_aspect_ratio_policy", "stretch") == "stretch", "it keeps a ratio")
+    nearest = attribute(node, "mode", "nearest") == "nearest"
+    require(nearest or working_type(node.inputs[0]) == "float32", "it interpolates integers")
+    scales = [np.float32(new) / np.float32(old) for old, new in zip(before, after)]
+    given = constant(settings[0])
+    if given is not None and given.size:
+        for axis, scale in zip(attribute(node, "axes", range(len(before))), given):
+            scales[axis] = scale
+    tables = {
+        axis: _taps(node, _source_coordinates(node, before[axis], after[axis], scale), before[axis])
+        for axis, scale in enumerate(scales)
+        if scale != 1
+    }
+    taps = math.prod(positions.shape[1] for positions, _ in tables.values())
+    require(taps <= _MOST_TAPS, "it interpolates along too many axes")
+    return _resample(node, tables)
+
+
+def _source_coordinates(node: ir.Node, old: int, new: int, scale: np.float32) -> np.ndarray:
+    """In float32, as ONNX Runtime does it: a last bit can change which pixel is nearest."""
+    mode = attribute(node, "coordinate_transformation_mode", "half_pixel")
+    x, half = np.arange(new, dtype=np.float32), np.float32(0.5)
+    centered = (x + half) / scale - half
+    corners = x * np.float32(old - 1) / np.float32(max(new - 1, 1))
+    coordinates = {
+        "half_pixel": centered,
+        "half_pixel_symmetric": centered + np.float32(old / 2 * (1 - new / (float(scale) * old))),
+        "pytorch_half_pixel": centered * (new > 1),
+        "tf_half_pixel_for_nn": (x + half) / scale,
+        "align_corners": corners,
+        "asymmetric": x / scale,
+    }
+    require(mode in coordinates, f"its coordinates are {mode}")
+    return coordinates[mode]
+
+
+def _taps(node: ir.Node, x: np.ndarray, size: int) -> Taps:
+    mode = attribute(node, "mode", "nearest")
+    if mode == "nearest":
+        rounded = {
+            "round_prefer_floor": np.ceil(x - 0.5),
+            "round_prefer_ceil": np.floor(x + 0.5),
+            "floor": np.floor(x),
+            "ceil": np.ceil(x),
+        }[attribute(node, "nearest_mode", "round_prefer_floor")]
+        return rounded.astype(int).clip(0, size - 1)[:, None], None
+    positions = np.floor(x).astype(int)[:, None] + ([0, 1] if mode == "linear" else [-1, 0, 1, 2])
+    d = np.abs(positions - x[:, None])
+    if mode == "linear":
+        weights = 1 - d
+    else:
+        a = attribute(node, "cubic_coeff_a", -0.75)
+        weights = np.where(
+            d <= 1, ((a + 2) * d - a - 3) * d * d + 1, (((d - 5) * d + 8) * d - 4) * a
+        )
+    if attribute(node, "exclude_outside", 0):
+        weights = weights * ((positions >= 0) & (positions < size))
+        weights /= weights.sum(1, keepdims=True)
+    return positions.clip(0, size - 1), weights

@@ -1,0 +1,192 @@
+"""Formulas that kernels evaluate for each element: fused chains, epilogues and reductions."""
+
+import hashlib
+import math
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from functools import cached_property
+from typing import Any, NamedTuple, Union
+from weakref import WeakValueDictionary
+
+import numpy as np
+
+from . import functions
+from .tir import Builder, Value, where
+
+TermLike = Union["Term", float]
+
+# Leaves: a number, the operand whose position is the literal, and the result of the kernel's own
+# loops. "load" may have one argument, an offset to add to the operand's address.
+CONST, LOAD, RESULT = "const", "load", "result"
+REDUCTIONS = {"sum": "add", "product": "mul", "largest": "max", "smallest": "min"}
+
+
+class Term:
+    """A node of a formula. Equal terms are the same object."""
+
+    _interned: WeakValueDictionary[str, "Term"] = WeakValueDictionary()
+    op: str
+    args: tuple["Term", ...]
+    dtype: str
+    literal: Any
+    digest: str
+
+    def __new__(cls, op: str, args: Sequence["Term"], dtype: str, literal: Any = None) -> "Term":
+        digest = hashlib.sha256(repr((op, tuple(args), dtype, literal)).encode()).hexdigest()[:24]
+        term = cls._interned.get(digest)
+        if term is None:
+            term = cls._interned[digest] = super().__new__(cls)
+            term.op, term.args, term.dtype = op, tuple(args), dtype
+            term.literal, term.digest = literal, digest
+        return term
+
+    def __repr__(self) -> str:
+        return self.digest
+
+    @staticmethod
+    def of(number: float, dtype: str = "float32") -> "Term":
+        exact = float(np.float32(number)) if dtype == "float32" else int(number)
+        return Term(CONST, (), dtype, exact)
+
+    def like(self, other: TermLike) -> "Term":
+        return other if isinstance(other, Term) else Term.of(other, self.dtype)
+
+    def apply(self, op: str, *others: TermLike, dtype: str | None = None) -> "Term":
+        return Term(op, (self, *map(self.like, others)), dtype or self.dtype)
+
+    def cast(self, dtype: str) -> "Term":
+        if self.op == CONST and self.dtype != "float32" and dtype in ("int32", "float32"):
+            return Term.of(np.array(self.literal, self.dtype).astype(dtype).item(), dtype)
+        return self if dtype == self.dtype else Term("cast", (self,), dtype)
+
+    def choose(self, yes: "Term", no: TermLike) -> "Term":
+        return Term("where", (self, yes, yes.like(no)), yes.dtype)
+
+    def clip(self, low: TermLike, high: TermLike) -> "Term":
+        return self.apply("max", low).apply("min", high)
+
+    def __add__(self, other: TermLike) -> "Term":
+        return self if self.like(other) is Term.of(0, self.dtype) else self.apply("add", other)
+
+    def __sub__(self, other: TermLike) -> "Term":
+        return self if self.like(other) is Term.of(0, self.dtype) else self.apply("sub", other)
+
+    def __mul__(self, other: TermLike) -> "Term":
+        return self if self.like(other) is Term.of(1, self.dtype) else self.apply("mul", other)
+
+    def __truediv__(self, other: TermLike) -> "Term":
+        return self.apply("div", other)
+
+    def __lt__(self, other: TermLike) -> "Term":
+        return self.apply("less", other, dtype="bool")
+
+    def __gt__(self, other: TermLike) -> "Term":
+        return self.like(other) < self
+
+    def walk(self, stop: Callable[["Term"], bool] = lambda _: False) -> Iterator["Term"]:
+        """Each distinct term, arguments first. The arguments of a `stop` term are skipped."""
+        seen: set[Term] = set()
+        stack = [(self, False)]
+        while stack:
+            term, expanded = stack.pop()
+            if expanded:
+                yield term
+            elif term not in seen:
+                seen.add(term)
+                stack.append((term, True))
+                stack += [] if stop(term) else [(arg, False) for arg in reversed(term.args)]
+
+    @cached_property
+    def cost(self) -> int:
+        """Roughly, vector instructions for one evaluation."""
+        return sum(OPS[term.op].cost if term.op in OPS else 0 for term in self.walk())
+
+
+class Op(NamedTuple):
+    emit: Callable[..., Value]
+    cost: int = 1
+    reads_twice: bool = False
+
+
+def _operator(name: str, dtype: str | None = None, cost: int = 1) -> Op:
+    return Op(lambda b, first, *rest: first.apply(name, *rest, dtype=dtype), cost)
+
+
+def _guarded(name: str, by_minus_one: Callable[[Value], Value]) -> Op:
+    """Integer division that cannot trap: by 0 it acts as by 1, and by -1 it never overflows."""
+
+    def emit(b: Builder, x: Value, y: Value) -> Value:
+        if x.dtype.startswith("uint"):
+            return x.apply(name, y.at_least(1))
+        result = x.apply(name, where(y.equals(0) | y.equals(-1), y.like(1), y))
+        return where(y.equals(-1), by_minus_one(x), result)
+
+    return Op(emit, 20, reads_twice=True)
+
+
+OPS: dict[str, Op] = {
+    "add": _operator("Add"),
+    "sub": _operator("Sub"),
+    "mul": _operator("Mul"),
+    "div": _operator("Div", cost=5),
+    "quotient": _guarded("Div", lambda x: -x),
+    "remainder": _guarded("Mod", lambda x: x.like(0)),
+    "max": Op(lambda b, x, y: x.at_least(y)),
+    "min": Op(lambda b, x, y: x.at_most(y)),
+    "less": _operator("LT", "bool"),
+    "less_equal": _operator("LE", "bool"),
+    "equal": _operator("EQ", "bool"),
+    "isnan": Op(lambda b, x: (x.bitcast("int32") & 0x7FFFFFFF) > 0x7F800000),
+    "and": Op(lambda b, x, y: x & y),
+    "or": Op(lambda b, x, y: x | y),
+    "not": Op(lambda b, x: ~x),
+    "where": Op(lambda b, condition, x, y: where(condition, x, y)),
+    "sqrt": _operator("sqrt", cost=5),
+    "to_bfloat": Op(functions.to_bfloat, 5, reads_twice=True),
+    "round_small": Op(functions.round_small, 2),
+    "round_to_integer": Op(functions.round_to_integer, 2),
+    **{name: _operator(name) for name in ("abs", "floor", "ceil", "nearbyint")},
+    **{name: _operator(name, cost=100) for name in ("sin", "cos", "power")},
+    **{
+        name: Op(getattr(functions, name), 16, reads_twice=True)
+        for name in ("exp", "exp_nonpositive", "expm1", "sigmoid", "tanh", "erf", "log", "log1p")
+    },
+}
+
+
+def identity_of(reduction: str, dtype: str) -> float:
+    if reduction in ("sum", "product"):
+        return int(reduction == "product")
+    if dtype == "float32":
+        return -math.inf if reduction == "largest" else math.inf
+    return int(np.iinfo(dtype).min if reduction == "largest" else np.iinfo(dtype).max)
+
+
+def evaluate(
+    b: Builder,
+    term: Term,
+    load: Callable[[int, Value | None], Value],
+    known: dict[Term, Value],
+) -> Value:
+    """Emit a formula. `known` gives the terms already computed, such as reductions."""
+    order = list(term.walk(stop=known.__contains__))
+    reads: Counter[Term] = Counter()
+    for each in order:
+        if each not in known:
+            reads.update(each.args * (2 if each.op in OPS and OPS[each.op].reads_twice else 1))
+    values = dict(known)
+    for each in order:
+        if each in values:
+            continue
+        args = [values[arg] for arg in each.args]
+        if each.op == CONST:
+            values[each] = Value.of(each.literal, each.dtype)
+            continue
+        if each.op == LOAD:
+            value = load(each.literal, b.keep(args[0]) if args else None).cast(each.dtype)
+        elif each.op == "cast":
+            value = args[0].cast(each.dtype)
+        else:
+            value = OPS[each.op].emit(b, *args)
+        values[each] = b.keep(value) if reads[each] > 1 else value
+    return values[term]

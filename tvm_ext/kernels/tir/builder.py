@@ -1,0 +1,256 @@
+"""Statements: loops, branches, memory and registers."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+from ... import compat
+from ...compat import tir
+from ...targets import Cpu
+from .index import Index, IndexLike, Symbol, linear
+from .value import Value, integer, size_of, type_name
+
+# TVM keeps an allocation on the stack, where LLVM can turn it into registers, only below 1 KiB.
+_BANK_BYTES = 1000
+_SERIAL, _PARALLEL = 0, 1
+
+
+@dataclass(frozen=True, eq=False)
+class Pointer:
+    builder: "Builder"
+    buffer: Any
+    dtype: str
+    offset: IndexLike = 0
+
+    def __add__(self, offset: IndexLike) -> "Pointer":
+        return Pointer(self.builder, self.buffer, self.dtype, self.offset + offset)
+
+    def load(self, lanes: int = 1, stride: int = 1) -> Value:
+        """A stride of 0 gives a scalar, which broadcasts where it is used."""
+        lanes = lanes if stride else 1
+        return self._read(self.builder.ramp(self.offset, lanes, stride), lanes)
+
+    def gather(self, offsets: Value, lanes: int, stride: int) -> Value:
+        """Like `load`, with each lane moved by an offset known only at run time."""
+        lanes = max(offsets.lanes, lanes if stride else 1)
+        builder = self.builder
+        moved = offsets.cast(builder.index_type)
+        if offsets.lanes == 1:
+            return (self + builder.index(moved)).load(lanes, stride)
+        loads = [
+            (self + lane * stride + builder.index(moved.take([lane]))).load().expr
+            for lane in range(lanes)
+        ]
+        picks = [integer(lane, "int32") for lane in range(lanes)]
+        return self._decode(Value(tir.Shuffle(loads, picks), self._stored_type, lanes))
+
+    def store(self, value: Value, stride: int = 1) -> None:
+        index = self.builder.ramp(self.offset, value.lanes, stride)
+        stored = value.cast(self.dtype).cast(self._stored_type)
+        self.builder.emit(tir.BufferStore(self.buffer, stored.expr, [index]))
+
+    def address(self) -> Any:
+        return tir.address_of(tir.BufferLoad(self.buffer, [self.builder.expr(self.offset)]))
+
+    def prefetch(self) -> None:
+        """Ask for a cache line in L2. The address may lie outside the buffer."""
+        read, level, data = (integer(number, "int32") for number in (0, 2, 1))
+        self.builder.call("llvm.prefetch.p0", self.address(), read, level, data, returns="void")
+
+    @property
+    def _stored_type(self) -> str:
+        return "int8" if self.dtype == "bool" else self.dtype
+
+    def _read(self, index: Any, lanes: int) -> Value:
+        return self._decode(Value(tir.BufferLoad(self.buffer, [index]), self._stored_type, lanes))
+
+    def _decode(self, stored: Value) -> Value:
+        return stored.cast(self.dtype)
+
+
+class Register(Value):
+    """A variable. Reading it gives its latest value."""
+
+    __slots__ = ("_builder", "_slot")
+
+    def __init__(self, builder: "Builder", bank: Any, slot: int, dtype: str, lanes: int) -> None:
+        self._builder = builder
+        self._slot = bank, [integer(slot, "int32")]
+        super().__init__(tir.BufferLoad(*self._slot), dtype, lanes)
+
+    def set(self, value: Value) -> None:
+        bank, slot = self._slot
+        self._builder.emit(tir.BufferStore(bank, value.splat(self.lanes).expr, slot))
+
+
+class Builder:
+    """Collects the body of one function. Python's own loops unroll; `loop` makes a real one."""
+
+    def __init__(self, cpu: Cpu) -> None:
+        self.cpu = cpu
+        self.index_type = f"int{cpu.pointer_bits}"
+        self.scratch_buffers: list[tuple[Any, int]] = []  # with their sizes in bytes
+        # A block holds statements, and bindings that wrap the statements after them.
+        self._blocks: list[list[Any]] = [[]]
+        self._banks: list[Any] = []
+        self._free_slots: dict[str, list[tuple[Any, int]]] = {}
+        self._sums: dict[tuple[tuple[Symbol, int], ...], Any] = {}
+        self._ramps: dict[Any, Any] = {}
+
+    def finish(self) -> Any:
+        body = _fold(self._blocks.pop())
+        for bank in self._banks:
+            body = compat.allocate(bank, body)
+        return body
+
+    def emit(self, statement: Any) -> None:
+        self._blocks[-1].append(statement)
+
+    def call(self, name: str, *arguments: Any, returns: str = "int32") -> None:
+        self.emit(tir.Evaluate(tir.call_extern(returns, name, *arguments)))
+
+    # Storage
+
+    def scratch(self, dtype: str, size: int) -> Pointer:
+        """Memory of this worker's own. It holds garbage when the kernel starts."""
+        buffer = compat.flat_buffer(f"scratch{len(self.scratch_buffers)}", dtype, size)
+        self.scratch_buffers.append((buffer, size * size_of(dtype)))
+        return Pointer(self, buffer, dtype)
+
+    def register(self, initial: Value, lanes: int = 1) -> Register:
+        # Not a `let`: some builds of TVM cannot generate one of vector type.
+        lanes = max(lanes, initial.lanes)
+        kind = type_name(initial.dtype, lanes)
+        if not self._free_slots.get(kind):
+            count = max(1, _BANK_BYTES // (size_of(initial.dtype) * lanes))
+            self._banks.append(compat.flat_buffer(f"r{len(self._banks)}", kind, count))
+            self._free_slots[kind] = [(self._banks[-1], slot) for slot in reversed(range(count))]
+        register = Register(self, *self._free_slots[kind].pop(), initial.dtype, lanes)
+        register.set(initial)
+        return register
+
+    def keep(self, value: Value) -> Value:
+        """Evaluate now and once, for a value that is used more than once."""
+        if value.dtype == "bool":
+            return self.register(value.cast("int32")).cast("bool")
+        return value if isinstance(value, Register) else self.register(value)
+
+    # Indices
+
+    def symbol(self, name: str, dtype: str | None = None) -> tuple[Any, Index]:
+        var = tir.Var(name, dtype or self.index_type)
+        wide = var if dtype in (None, self.index_type) else tir.Cast(self.index_type, var)
+        return var, Index({Symbol(wide): 1})
+
+    def expr(self, index: IndexLike) -> Any:
+        if isinstance(index, int):
+            return integer(index, self.index_type)
+        total = self._sum(tuple(index.terms.items()))
+        return tir.Add(total, self.expr(index.offset)) if index.offset else total
+
+    def _sum(self, terms: tuple[tuple[Symbol, int], ...]) -> Any:
+        if terms not in self._sums:
+            symbol, coefficient = terms[-1]
+            term = symbol.var if coefficient == 1 else tir.Mul(symbol.var, self.expr(coefficient))
+            self._sums[terms] = tir.Add(self._sum(terms[:-1]), term) if terms[:-1] else term
+        return self._sums[terms]
+
+    def ramp(self, start: IndexLike, lanes: int, stride: int) -> Any:
+        where = start if isinstance(start, int) else (*start.terms.items(), start.offset)
+        key = where, lanes, stride
+        if key not in self._ramps:
+            first = self.expr(start)
+            self._ramps[key] = first if lanes == 1 else tir.Ramp(first, self.expr(stride), lanes)
+        return self._ramps[key]
+
+    def value(self, index: IndexLike) -> Value:
+        return Value(self.expr(index), self.index_type)
+
+    def index(self, value: Value) -> Index:
+        var, index = self.symbol("t")
+        self.emit(partial(compat.bind, var, value.expr))
+        return index
+
+    def divide(self, index: IndexLike, divisor: int) -> IndexLike:
+        """Floor division of an index that is never negative."""
+        if isinstance(index, int):
+            return index // divisor
+        if all(coefficient % divisor == 0 for coefficient in index.terms.values()):
+            terms = {symbol: c // divisor for symbol, c in index.terms.items()}
+            return linear(terms, index.offset // divisor)
+        return self.index(self.value(index) / divisor)
+
+    def unravel(self, flat: IndexLike, extents: Sequence[int]) -> list[IndexLike]:
+        """The coordinates of position `flat` in a row-major grid."""
+        coordinates: list[IndexLike] = []
+        for axis in reversed(range(len(extents))):
+            outermost = all(extent == 1 for extent in extents[:axis])
+            rest = 0 if outermost else self.divide(flat, extents[axis])
+            coordinates.append(0 if extents[axis] == 1 else flat - rest * extents[axis])
+            flat = rest
+        return coordinates[::-1]
+
+    def min(self, a: IndexLike, b: IndexLike) -> IndexLike:
+        if isinstance(a, int) and isinstance(b, int):
+            return min(a, b)
+        return self.index(self.value(a).at_most(self.value(b)))
+
+    def max(self, a: IndexLike, b: IndexLike) -> IndexLike:
+        if isinstance(a, int) and isinstance(b, int):
+            return max(a, b)
+        return self.index(self.value(a).at_least(self.value(b)))
+
+    # Control flow
+
+    @contextmanager
+    def block(self, wrap: Callable[[Any], Any]) -> Iterator[None]:
+        """Emit `wrap(body)`, where the body is whatever the `with` block emits."""
+        self._blocks.append([])
+        yield
+        body = _fold(self._blocks.pop())
+        self.emit(wrap(body))
+
+    def loop(self, count: IndexLike, start: IndexLike = 0) -> Iterator[IndexLike]:
+        """Use as `for i in b.loop(n)`. The body runs once in Python, or never if n is 0."""
+        if isinstance(count, int) and count <= 1:
+            yield from [start] * count
+            return
+        var, index = self.symbol("i")
+        with self.block(partial(tir.For, var, self.expr(0), self.expr(count), _SERIAL)):
+            yield index + start
+
+    def loops(self, extents: Sequence[int]) -> Iterator[list[IndexLike]]:
+        if not extents:
+            yield []
+            return
+        for first in self.loop(extents[0]):
+            for rest in self.loops(extents[1:]):
+                yield [first, *rest]
+
+    def parallel(self, count: int) -> Iterator[IndexLike]:
+        var, index = self.symbol("worker", "int32")
+        bounds = integer(0, "int32"), integer(count, "int32")
+        with self.block(partial(tir.For, var, *bounds, _PARALLEL)):
+            yield index
+
+    def when(self, low: IndexLike, high: IndexLike) -> Iterator[None]:
+        """Use as `for _ in b.when(low, high)`: the body runs if low < high."""
+        gap = high - low
+        if isinstance(gap, int):
+            yield from [None] * (gap > 0)
+            return
+        condition = self.value(low) < self.value(high)
+        with self.block(lambda body: tir.IfThenElse(condition.expr, body, None)):
+            yield None
+
+
+def _fold(block: list[Any]) -> Any:
+    after: list[Any] = []
+    for item in reversed(block):
+        if isinstance(item, partial):
+            after = [item(compat.sequence(after[::-1]))]
+        else:
+            after.append(item)
+    return compat.sequence(after[::-1])

@@ -1,0 +1,335 @@
+"""Depthwise convolution and pooling: one vector of channels slides over the image.
+
+Nothing is padded. Window rows outside the image are skipped, and the tiles at the left and right
+edges get their own code. A pointwise convolution before the window can be fused in: its result
+then exists only as a tile of a few rows and channels, which stays in cache.
+"""
+
+import itertools
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Literal
+
+import numpy as np
+
+from ..targets import Cpu
+from . import cost
+from .access import Access, copy
+from .base import Tunable, ceil_div, lanes_of, share
+from .convolution import BIAS, WEIGHTS, Axis, Layer
+from .dot import Dot
+from .epilogue import Epilogue, apply
+from .gemm import Panel, Tap, Tiling
+from .terms import RESULT, Term, identity_of
+from .tir import Builder, IndexLike, Pointer, Register, Value
+from .tir.value import size_of
+
+EXPANSION_WEIGHTS, EXPANSION_BIAS = 2, 3
+WIDEST_WINDOW = 32  # a window's row is unrolled
+
+
+@dataclass(frozen=True)
+class Slide:
+    """What to compute. `source` has strides for the batch, rows, columns and channels."""
+
+    kind: Literal["weighted", "sum", "largest"]
+    batch: int
+    rows: Axis
+    columns: Axis
+    channels: int
+    source: Access
+    read: Term  # turns an input element into the type of the total
+    epilogue: Epilogue
+    expansion: Layer | None = None  # computes the input from its own source
+    # A second output gets each strip's sum of this formula of the results, for a global mean.
+    summed: Term | None = None
+
+    def __str__(self) -> str:
+        rows, columns = self.rows, self.columns
+        kind = {"weighted": "depthwise", "sum": "average pool", "largest": "max pool"}[self.kind]
+        expand = f"expand {self.expansion.channels} + " if self.expansion else ""
+        size = f"{self.batch}x{rows.output}x{columns.output}x{self.channels}"
+        return f"{expand}{kind} {size} k{rows.kernel}x{columns.kernel} s{rows.stride}"
+
+
+@dataclass(frozen=True)
+class Window(Tunable):
+    slide: Slide
+    tiling: Tiling | None  # of the expansion
+    tile: int  # output columns in registers
+    strip: int  # output rows in a task
+    by_channels: bool  # whether workers split the channels and not the rows
+    threads: int
+
+    @staticmethod
+    def options(cpu: Cpu, slide: Slide, dot: Dot | None) -> Iterator["Window"]:
+        rows, columns = slide.rows, slide.columns
+        room = max(4, min(12, cpu.registers - 2 - columns.kernel * (slide.kind == "weighted")))
+        tiles = {ceil_div(columns.output, ceil_div(columns.output, most)) for most in (room, 8)}
+        counts = {cpu.threads * n for n in (1, 2, 3, 4, 6, 8, 12, 16, 32)} if dot else {cpu.threads}
+        strips = sorted({ceil_div(rows.output, count) for count in {1, *counts}})
+        tilings = Tiling.options(cpu, dot, 64, slide.channels) if dot else [None]
+        splits = sorted({(False, 1), (False, cpu.threads), (cpu.threads > 1, cpu.threads)})
+        for tiling in tilings:
+            for tile in sorted(min(tile, room) for tile in tiles):
+                for strip in strips:
+                    for split in splits:
+                        yield Window(cpu, slide, tiling, tile, strip, *split)
+
+    def cycles(self, weight_rate: float) -> float:
+        slide, cpu, columns = self.slide, self.cpu, self.slide.columns
+        width = min(self._chunk, ceil_div(slide.channels, self._lanes) * self._lanes)
+        loads = columns.span(self.tile) * (1 + slide.read.cost) + columns.kernel
+        row = max(self.tile * columns.kernel / 2, loads / 2, columns.kernel * 4) + 2
+        tile = slide.rows.kernel * row + self.tile * (1 + slide.epilogue.term.cost) / 2
+        work = tile * ceil_div(columns.output, self.tile) * self.strip * width / self._lanes
+        pixels = self._input_rows * columns.size
+        memory = 0.0
+        if slide.expansion and self.tiling:
+            layer, dot = slide.expansion, self.tiling.dot
+            steps = ceil_div(layer.channels, dot.depth)
+            work += self.tiling.cycles(pixels, width, steps, layer.epilogue.term.cost)
+            memory += cost.reread(cpu, pixels * width * 4, 6)
+            memory += cost.reread(cpu, pixels * layer.channels * size_of(dot.data), 1)
+            memory += layer.channels * width * size_of(dot.weight) / weight_rate
+            work *= slide.channels / (self._chunks * width) * 0.8 + 0.2
+        # Neighbouring layers mostly split by rows, and then the data are in this core's cache.
+        memory += self.by_channels * self.strip * columns.output * width * 4 / cost.SHARED_RATE
+        task = cost.overlapped(work, memory) + 30
+        return ceil_div(self._tasks, self.workers) * task + cost.BARRIER_CYCLES * (self.workers > 1)
+
+    def pack(self, weights: np.ndarray) -> np.ndarray:
+        """[channels, *window] as [channel vector, tap, lane]."""
+        taps = weights.reshape(len(weights), -1).astype(self.slide.read.dtype)
+        padded = np.pad(taps, [(0, -len(taps) % self._lanes), (0, 0)])
+        return padded.reshape(-1, self._lanes, taps.shape[1]).swapaxes(1, 2)
+
+    @property
+    def workers(self) -> int:
+        return min(self.threads, self._tasks)
+
+    @property
+    def flops(self) -> int:
+        slide = self.slide
+        taps = slide.rows.kernel * slide.columns.kernel * (1 + (slide.kind == "weighted"))
+        own = slide.batch * slide.rows.output * slide.columns.output * slide.channels * taps
+        return own + (slide.expansion.flops if slide.expansion else 0)
+
+    @property
+    def description(self) -> str:
+        split = "channels" if self.by_channels else "rows"
+        choice = f"tile {self.tile}, strip {self.strip}, chunk {self._chunk}, {split}"
+        return f"{self.slide} [{choice}]"
+
+    @property
+    def strips(self) -> int:
+        return ceil_div(self.slide.rows.output, self.strip)
+
+    @property
+    def _lanes(self) -> int:
+        return lanes_of(self.cpu, integer=self.slide.read.dtype != "float32")
+
+    @property
+    def _chunk(self) -> int:
+        """Channels in a task."""
+        if self.tiling:
+            return self.tiling.width
+        parts = self.threads if self.by_channels else 1
+        return ceil_div(self.slide.channels, parts * 2 * self._lanes) * 2 * self._lanes
+
+    @property
+    def _chunks(self) -> int:
+        return ceil_div(self.slide.channels, self._chunk)
+
+    @property
+    def _tasks(self) -> int:
+        return self.slide.batch * self.strips * self._chunks
+
+    @property
+    def _input_rows(self) -> int:
+        return min(self.slide.rows.span(self.strip), self.slide.rows.size)
+
+    def emit(self, b: Builder, io: Sequence[Pointer], worker: IndexLike, step: IndexLike) -> None:
+        slide = self.slide
+        expander = _Expander(b, io, self) if slide.expansion else None
+        for task in share(b, self._tasks, worker, self.workers):
+            if self.by_channels:
+                chunk, image, strip = b.unravel(task, [self._chunks, slide.batch, self.strips])
+            else:
+                image, strip, chunk = b.unravel(task, [slide.batch, self.strips, self._chunks])
+            first = chunk * self._chunk
+            if expander:
+                source, strides = expander.expand(image, strip, chunk)
+            else:
+                strides = slide.source.strides[1:]
+                source = slide.source.at(io, [image]) + first * strides[-1]
+            self._slide_strip(b, io, (source, strides), image, strip, first)
+
+    def _channel_vectors(self, b: Builder, first: IndexLike) -> Iterator[tuple[IndexLike, int]]:
+        """The vectors of the chunk that starts at channel `first`, as offsets and widths."""
+        channels, lanes = self.slide.channels, self._lanes
+        for index in b.loop(b.divide(b.min(channels - first, self._chunk), lanes)):
+            yield index * lanes, lanes
+        for _ in b.when(channels, first + self._chunk) if channels % lanes else []:
+            yield channels - channels % lanes - first, channels % lanes
+
+    def _slide_strip(
+        self,
+        b: Builder,
+        io: Sequence[Pointer],
+        source: tuple[Pointer, Sequence[int]],
+        image: IndexLike,
+        strip: IndexLike,
+        first: IndexLike,
+    ) -> None:
+        slide, rows = self.slide, self.slide.rows
+        data, strides = source
+        sums = io[-1] + (image * self.strips + strip) * slide.channels + first
+        for offset, width in self._channel_vectors(b, first) if slide.summed else []:
+            (sums + offset).store(Value.of(0, "float32", width))
+        top = strip * self.strip
+        for y in b.loop(b.min(self.strip, rows.output - top), top):
+            origin = y * rows.stride - rows.before
+            begin, end = 0, rows.kernel
+            if rows.padded:
+                begin = b.divide(b.max(0 - origin, 0) + (rows.dilation - 1), rows.dilation)
+                left = b.max(rows.size - origin, 0) + (rows.dilation - 1)
+                end = b.min(b.divide(left, rows.dilation), rows.kernel)
+            for offset, width in self._channel_vectors(b, first):
+                row = data + origin * strides[0] + offset * strides[2]
+                running = b.register((sums + offset).load(width)) if slide.summed else None
+                for x, count, inside in self._column_tiles(b):
+                    totals = self._totals(
+                        b,
+                        io,
+                        (row, strides),
+                        (begin, end),
+                        (x, count, inside),
+                        first + offset,
+                        width,
+                    )
+                    results = []
+                    for i, total in enumerate(totals):
+                        at = slide.epilogue.at(io, [image, y, x + i])
+                        results.append(b.keep(slide.epilogue.value(b, at, first + offset, total)))
+                        slide.epilogue.store(at, first + offset, results[-1])
+                    if running and slide.summed:
+                        parts = [apply(b, slide.summed, result) for result in results]
+                        running.set(running + sum(parts[1:], parts[0]))
+                if running:
+                    (sums + offset).store(running)
+
+    def _column_tiles(self, b: Builder) -> Iterator[tuple[IndexLike, int, range]]:
+        """Each tile's first column and size, and which of the columns it reads are in the image."""
+        columns = self.slide.columns
+        tiles = []
+        for x in range(0, columns.output, self.tile):
+            count, origin = min(self.tile, columns.output - x), x * columns.stride - columns.before
+            tiles.append(
+                (count, range(max(0, -origin), min(columns.span(count), columns.size - origin)))
+            )
+        x = 0
+        for (count, inside), run in itertools.groupby(tiles):
+            repeats = len(list(run))
+            for index in b.loop(repeats):
+                yield x + index * count, count, inside
+            x += repeats * count
+
+    def _totals(
+        self,
+        b: Builder,
+        io: Sequence[Pointer],
+        source: tuple[Pointer, Sequence[int]],
+        window_rows: tuple[IndexLike, IndexLike],
+        tile: tuple[IndexLike, int, range],
+        channel: IndexLike,
+        width: int,
+    ) -> list[Register]:
+        slide, columns, lanes = self.slide, self.slide.columns, self._lanes
+        (data, strides), (begin, end), (x, count, inside) = source, window_rows, tile
+        if slide.kind == "weighted":
+            start = (io[BIAS] + channel).load(width)
+        else:
+            start = Value.of(identity_of(slide.kind, slide.read.dtype), slide.read.dtype, width)
+        totals = [b.register(start) for _ in range(count)]
+        readers: dict[int, list[tuple[Register, int]]] = {}
+        for i, total in enumerate(totals):
+            for k in range(columns.kernel):
+                readers.setdefault(i * columns.stride + k * columns.dilation, []).append((total, k))
+        for ky in b.loop(end - begin, begin):
+            row = data + ky * (slide.rows.dilation * strides[0])
+            row += (x * columns.stride - columns.before) * strides[1]
+            if slide.kind == "weighted":
+                at = io[WEIGHTS] + (channel * slide.rows.kernel + ky * lanes) * columns.kernel
+                weights = [b.keep((at + k * lanes).load(width)) for k in range(columns.kernel)]
+            for column in sorted(readers.keys() & set(inside)):
+                loaded = (row + column * strides[1]).load(width, strides[2])
+                value = b.keep(loaded if slide.expansion else apply(b, slide.read, loaded))
+                for total, k in readers[column]:
+                    if slide.kind == "weighted":
+                        total.set(value * weights[k] + total)
+                    else:
+                        total.set(total + value if slide.kind == "sum" else total.at_least(value))
+        return totals
+
+
+class _Expander:
+    """The pointwise convolution that fills a window's input tile."""
+
+    def __init__(self, b: Builder, io: Sequence[Pointer], window: Window) -> None:
+        assert window.slide.expansion and window.tiling
+        self.b, self.io, self.window = b, io, window
+        self.layer, self.tiling = window.slide.expansion, window.tiling
+        self.pixels = window._input_rows * window.slide.columns.size
+        self.tiling.dot.declare(b)
+        self.tile = b.scratch(window.slide.read.dtype, self.pixels * self.tiling.width)
+        self.depth = ceil_div(self.layer.channels, self.tiling.dot.depth) * self.tiling.dot.depth
+        self.stage = None
+        if self.layer.read.op != RESULT or self.depth > self.layer.channels:
+            self.stage = b.scratch(self.tiling.dot.data, self.pixels * self.depth)
+            self.staged = b.register(b.value(-1))
+
+    def expand(
+        self, image: IndexLike, strip: IndexLike, chunk: IndexLike
+    ) -> tuple[Pointer, Sequence[int]]:
+        """Returns where row 0 of the image would lie in the tile, and the tile's strides."""
+        b, slide, tiling = self.b, self.window.slide, self.tiling
+        rows, columns = slide.rows, slide.columns
+        top = b.max(strip * (self.window.strip * rows.stride) - rows.before, 0)
+        top = b.min(top, rows.size - self.window._input_rows)
+        pixel = (image * rows.size + top) * columns.size
+        data, strides = self.layer.source.at(self.io, [0, pixel]), self.layer.source.strides[1:]
+        if self.stage:
+            # A worker's tasks come in order, so a strip is staged once for all its chunks.
+            for _ in b.when(b.index(self.staged.equals(b.value(pixel)).cast(b.index_type)), 1):
+                convert = partial(apply, b, self.layer.read)
+                extents, lanes = [self.pixels, self.layer.channels], tiling.lanes * tiling.dot.depth
+                copy(b, extents, (data, strides), (self.stage, (self.depth, 1)), lanes, convert)
+                self.staged.set(b.value(pixel))
+            data, strides = self.stage, (self.depth, 1)
+        for panel in tiling.panel(b, chunk, slide.channels):
+            self._sweep(data, strides, pixel, panel)
+        pitch = columns.size * tiling.width
+        return self.tile + top * -pitch, (pitch, tiling.width, 1)
+
+    def _sweep(self, data: Pointer, strides: Sequence[int], pixel: IndexLike, panel: Panel) -> None:
+        b, io, tiling, epilogue = self.b, self.io, self.tiling, self.layer.epilogue
+        weights = io[EXPANSION_WEIGHTS] + panel.first * self.depth
+        taps = [Tap(self.depth // tiling.dot.depth, strides[1] * tiling.dot.depth)]
+        streams = self.window.strips <= self.window.workers
+
+        def start_row(row: IndexLike, first: IndexLike) -> Callable[[int, Value], None]:
+            at, target = epilogue.at_flat(b, io, pixel + row), self.tile + row * tiling.width
+
+            def write(offset: int, total: Value) -> None:
+                result = epilogue.value(b, at, first + offset, total)
+                (target + offset).store(apply(b, self.window.slide.read, result))
+
+            return write
+
+        each_row = self.pixels, lambda row: data + row * strides[0]
+        bias = io[EXPANSION_BIAS] + panel.first
+        tiling.sweep(
+            b, each_row, taps, panel, weights, bias, streams, epilogue.term.cost, start_row
+        )
