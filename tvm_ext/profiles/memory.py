@@ -29,7 +29,7 @@ _VIEWS = (
 
 @dataclass(frozen=True)
 class Memory:
-    """A lower bound: a vendor's tool adds padding and scratch buffers of its own."""
+    """An estimate: a vendor's tool fuses layers, pads tensors and has scratch buffers."""
 
     bits: int
     weight_bytes: int
