@@ -146,8 +146,8 @@ def memory(files: Files = None) -> None:
 
 
 @app.command("relay")
-def on_relay(nodes: int = 10_000, depth: int = 50_000, stock: bool = True) -> None:
-    """`simplify()` on Relay functions, beside TVM's SimplifyExpr on the shorter one."""
+def on_relay(nodes: int = 10_000, depth: int = 50_000, stock: bool = False) -> None:
+    """`simplify()` on Relay functions. --stock adds SimplifyExpr, which needs far fewer --nodes."""
     import tvm
     from tvm import relay
 

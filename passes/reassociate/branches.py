@@ -18,7 +18,7 @@ from .affine import (
     precision,
     require_tolerant_readers,
 )
-from .chains import next_node, require_outside_gelu
+from .chains import next_node, require_outside_gelu, require_plain_bias
 from .linear import Linear, along, linear_of
 from .movement import carry, is_movement, replay
 
@@ -45,7 +45,7 @@ def _own_producer(value: ir.Value) -> ir.Node | None:
 def absorb_scale(node: ir.Node, edit: Editor) -> None:
     """(W∗x + V∗z)·s  →  (s·W)∗x + (s·V)∗z, and likewise through products and Relu"""
     source = next((_own_producer(x) for x in node.inputs if x and not is_constant(x)), None)
-    if source is None or source.op_type in ("Conv", "Gemm"):
+    if source is None or source.op_type == "Conv":
         return
     step = maybe_step(node)
     if step is None or step.affine.scale is None or not _has_headroom(step.affine.dtype):
@@ -92,6 +92,7 @@ def _scaled_node(node: ir.Node, by: Affine, edit: Editor, depth: int) -> Plan | 
     if linear is not None and is_constant(linear.weights):
         linear.require_scalable(by.scale, linear.output_axis)
         after = linear.bias.then(by)
+        require_plain_bias(after)
         return lambda: linear.emit(linear.x, edit, after)
     if is_movement(node):
         inner = _scaled(operand(node, 0), carry(by, node, forward=False), edit, depth)
@@ -104,7 +105,8 @@ def _scaled_node(node: ir.Node, by: Affine, edit: Editor, depth: int) -> Plan | 
         plans = [plan for value in inputs if (plan := _scaled(value, by, edit, depth))]
         if len(plans) == len(inputs):
             return lambda: edit.like(node, *(plan() for plan in plans))
-    if _joins_branches(node, "Mul") or (_joins_branches(node, "MatMul") and by.scale.ndim == 0):
+    is_product = len(inputs) == 2 and _joins_branches(node, "MatMul", "Gemm")
+    if _joins_branches(node, "Mul") or (is_product and by.scale.ndim == 0):
         left, right = inputs
         if first := _scaled(left, by, edit, depth):
             return lambda: edit.like(node, first(), right)

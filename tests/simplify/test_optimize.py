@@ -130,3 +130,11 @@ def test_the_command_fails_with_one_line(tmp_path):
     done = command("optimize", tmp_path / "in.onnx", "-o", tmp_path / "in.onnx")
     assert done.returncode == 2
     assert done.stderr.count("\n") == 1 and "also an input" in done.stderr
+
+
+@pytest.mark.parametrize("node", ["Add(x)", "Slice(x, far, far, far)"])
+def test_an_invalid_node_is_named(node):
+    body = f"p = {node} y = Relu(p)"
+    model = make_model("(float[4] x) => (float[4] y)", body, far=np.array([7]))
+    with pytest.raises(TvmExtError, match="computes 'p' is not valid ONNX"):
+        ext.optimize(model)

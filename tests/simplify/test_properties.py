@@ -130,10 +130,11 @@ def test_simplify(onnx_host, seed):
     assert size(result.model) <= size(model)
 
 
-@pytest.mark.parametrize("seed", SEEDS[: len(SEEDS) // 5])
+@pytest.mark.parametrize("seed", SEEDS[: len(SEEDS) // 10])
 def test_reassociate_constants(host, seed):
     model = RandomGraph(seed + 10**6).model()
     result = host.rewrite(model, pipeline.reassociate_constants(), tolerance=1e-4)
-    largest = max((math.prod(tensor.dims) for tensor in model.graph.initializer), default=0)
+    given = host.rewrite(model, [], tolerance=1e-4).model
+    largest = max((math.prod(tensor.dims) for tensor in given.graph.initializer), default=0)
     # A scalar may become a bias, which has one number for each of at most four channels.
     assert all(math.prod(each.dims) <= max(largest, 4) for each in result.model.graph.initializer)

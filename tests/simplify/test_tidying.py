@@ -242,6 +242,6 @@ def test_products_flatten_only_to_save_nodes(onnx_host, tail, shape, left):
 
 
 def test_a_range_of_one_element_vectors_folds(onnx_host):
-    body = """n = Shape(x) p = Range(start, n, step) q = Cast<to=1>(p) y = Add(x, q)"""
+    body = "n = Abs(i4) p = Range(start, n, step) q = Cast<to=1>(p) y = Add(x, q)"
     given = model(body, "4", "4", start=np.array(0), step=np.array(1))
     assert onnx_host.rewrite(given, pipeline.simplify()).ops == ["Add"]

@@ -12,6 +12,7 @@ import onnx_ir as ir
 
 from .editor import Editor
 from .report import Event, record
+from .shapes import INFERENCE_ERRORS, refuse_invalid_nodes
 
 
 class Declined(Exception):
@@ -107,6 +108,10 @@ def rewrite(graph: ir.Graph, name: str, rules: Sequence[Rule], far_sighted: bool
             except Declined as reason:
                 event = Event(name, each.name, label, "declined", str(reason))
                 declined.setdefault(node, []).append(event)
+            except (LookupError, ValueError, TypeError, AssertionError, *INFERENCE_ERRORS):
+                # Rules take their nodes to be valid ONNX. Checking that is worth it only now.
+                refuse_invalid_nodes(graph)
+                raise
             edit.discard_drafts()
             if edit.changed:
                 changed, unsettled = True, far_sighted

@@ -7,7 +7,8 @@ import numpy as np
 import onnx
 import onnx_ir as ir
 
-from .query import is_constant, static_shape, subgraphs
+from ..errors import TvmExtError
+from .query import is_constant, opset_of, static_shape, subgraphs
 
 _BROADCASTING = frozenset({"Add", "Sub", "Mul", "Div"})
 # ONNX defines these as functions, and infers nothing for one of them alone.
@@ -15,7 +16,7 @@ _COMPARISONS = frozenset({"GreaterOrEqual", "LessOrEqual"})
 _SHAPE_KEEPING = frozenset({"GroupNormalization", "MeanVarianceNormalization"})
 # Inference reads the data of shape-like inputs only, and those are short.
 _LARGEST_SHAPE_INPUT = 1024
-_INFERENCE_ERRORS = (
+INFERENCE_ERRORS = (
     onnx.shape_inference.InferenceError,
     onnx.checker.ValidationError,
     onnx.defs.SchemaError,
@@ -32,7 +33,7 @@ def infer_outputs(node: ir.Node, opset: int) -> None:
     if node.domain != "" or any(value.type is None for value in inputs):
         return
     shapes = [static_shape(value) for value in inputs]
-    if node.op_type in _BROADCASTING and None not in shapes:
+    if node.op_type in _BROADCASTING and len(shapes) == 2 and None not in shapes:
         node.outputs[0].type = inputs[0].type
         node.outputs[0].shape = ir.Shape(broadcast(*shapes))  # type: ignore[arg-type]
         return
@@ -69,7 +70,7 @@ def refine_outputs(node: ir.Node, opset: int) -> bool:
         return False
     before = [(value.type, value.shape) for value in node.outputs]
     # A node that inference rejects stays unknown, for whoever runs it to report.
-    with suppress(*_INFERENCE_ERRORS):
+    with suppress(*INFERENCE_ERRORS):
         infer_outputs(node, opset)
     learnt = False
     for value, (old_type, old) in zip(node.outputs, before):
@@ -83,6 +84,19 @@ def refine_outputs(node: ir.Node, opset: int) -> bool:
             learnt |= any(isinstance(b, int) and not isinstance(a, int) for a, b in zip(old, new))
             value.shape = ir.Shape(dims)
     return learnt
+
+
+def refuse_invalid_nodes(graph: ir.Graph) -> None:
+    """Raise for the first standard op that breaks its schema."""
+    for node in graph:
+        try:
+            if onnx.defs.has(node.op_type):
+                infer_outputs(node, opset_of(graph))
+        except INFERENCE_ERRORS as error:
+            raise TvmExtError(
+                f"The {node.op_type} that computes {node.outputs[0].name!r} is not valid ONNX: "
+                f"{' '.join(str(error).split()).rstrip('.')}. Export the model again."
+            ) from error
 
 
 def _type_proto(value: ir.Value) -> onnx.TypeProto:
