@@ -1,6 +1,9 @@
 """The `host` fixture: one test of a rewrite, run on every kind of graph that is installed."""
 
+import os
 from dataclasses import dataclass
+from importlib import import_module
+from importlib.util import find_spec
 
 import onnx
 import onnx_ir as ir
@@ -8,6 +11,11 @@ import pytest
 
 from support import assert_close, op_types, random_inputs, reference
 from tvm_ext.graph import GraphPass, Report, explain
+
+# Tests never read or fill the user's cache of compiled models, and never download tuning logs.
+os.environ["TVM_EXT_CACHE"] = "off"
+os.environ["TOPHUB_LOCATION"] = "NONE"
+TVM_HOST = import_module("tvm_ext.compat").HOST_NAME if find_spec("tvm") else None
 
 
 @dataclass
@@ -46,9 +54,27 @@ class OnnxHost:
         return Rewritten(once, report), reference(once, feeds)
 
 
-@pytest.fixture(params=["onnx"])
+class TvmHost(OnnxHost):
+    """Writes the model as Relay or Relax, runs real TVM passes, and lifts what they return."""
+
+    name = TVM_HOST
+
+    def _apply(self, model, passes, feeds):
+        from support.hosts import as_module, as_onnx, assert_same_module, run_module
+        from tvm_ext.tvm_passes import tvm_pass
+
+        with explain() as report:
+            once = tvm_pass(passes)(as_module(model))
+        assert_same_module(tvm_pass(passes)(once), once)
+        lifted = as_onnx(once)
+        if any(node.domain for node in lifted.graph.node):
+            return Rewritten(lifted, report), run_module(once, feeds)
+        return Rewritten(lifted, report), reference(lifted, feeds)
+
+
+@pytest.fixture(params=["onnx", TVM_HOST] if TVM_HOST else ["onnx"])
 def host(request):
-    return OnnxHost()
+    return OnnxHost() if request.param == "onnx" else TvmHost()
 
 
 @pytest.fixture

@@ -29,7 +29,9 @@ def expand_definitions(model: ir.Model, computed: Container[str]) -> None:
     while nodes := [node for node in model.graph if _is_wanted(node, computed)]:
         for index, node in enumerate(nodes):
             proto = _definition(node, opset)
-            if proto is None:
+            if proto is not None:
+                del proto.output[len(node.outputs) :]
+            if proto is None or {*proto.output} - {y for inner in proto.node for y in inner.output}:
                 node.meta["undefined"] = True
                 continue
             node.domain = proto.domain = f"{_DOMAIN}.{index}"

@@ -1,0 +1,181 @@
+"""Runs the node tests of the onnx 1.18 package through tvm_ext.compile or TVM's own importer.
+
+    python -m benchmarks.node_tests tvm-ext results.jsonl [--data FOLDER] [--only PATTERN]
+    python -m benchmarks.node_tests stock stock.jsonl
+
+Cases run in a worker process, which is replaced if it dies or hangs. Each outcome is appended to
+the results file at once, and a second run does only the cases that the file lacks. Later onnx
+packages have no test data, so on Relax pass the 1.18 package's backend/test/data/node as --data.
+"""
+
+import argparse
+import json
+import multiprocessing
+import os
+import re
+import sys
+import warnings
+from collections import Counter
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnx
+
+Runner = Callable[[list[Any]], list[Any]]
+
+TIMEOUT_SECONDS = 180
+# ONNX's own relative tolerance. Its absolute one, 1e-7, is below the rounding of a float32 sum.
+RELATIVE, ABSOLUTE = 1e-3, 1e-5
+
+
+def with_tvm_ext(path: Path) -> Runner:
+    import tvm_ext
+
+    model = tvm_ext.compile(path, threads=1, cache=False)
+    return lambda inputs: model.run({spec.name: x for spec, x in zip(model.inputs, inputs)})
+
+
+def with_stock_tvm(path: Path) -> Runner:
+    """The importer and the virtual machine, with default settings."""
+    import tvm
+
+    from tvm_ext.compat import HAS_RELAY
+
+    if HAS_RELAY:
+        from tvm import relay
+
+        module, _ = relay.frontend.from_onnx(onnx.load(path))
+        main, tensor = (
+            relay.create_executor("vm", module, tvm.cpu(), "llvm").evaluate(),
+            tvm.nd.array,
+        )
+    else:
+        from tvm import relax
+        from tvm.relax.frontend.onnx import from_onnx
+
+        module = relax.transform.DecomposeOpsForInference()(from_onnx(onnx.load(path)))
+        main = relax.VirtualMachine(tvm.compile(module, "llvm"), tvm.cpu())["main"]
+        tensor = tvm.runtime.tensor
+
+    def arrays(result: Any) -> list[Any]:
+        if hasattr(result, "numpy"):
+            return [result.numpy()]
+        if isinstance(result, int | float | tvm.runtime.ShapeTuple):
+            return [np.array(result)]
+        return [array for part in result for array in arrays(part)]
+
+    return lambda inputs: arrays(main(*map(tensor, inputs)))
+
+
+SYSTEMS = {"tvm-ext": with_tvm_ext, "stock": with_stock_tvm}
+
+
+def stored(folder: Path, side: str, values: Any) -> Iterator[Any]:
+    """The arrays of a data set's inputs or outputs, with sequences and optionals flattened."""
+    for index, value in enumerate(values):
+        data = (folder / f"{side}_{index}.pb").read_bytes()
+        if value.type.HasField("sequence_type"):
+            yield from onnx.numpy_helper.to_list(onnx.SequenceProto.FromString(data))
+        elif value.type.HasField("optional_type"):
+            held = onnx.numpy_helper.to_optional(onnx.OptionalProto.FromString(data))
+            yield from held if isinstance(held, list) else [held]
+        else:
+            yield onnx.numpy_helper.to_array(onnx.TensorProto.FromString(data))
+
+
+def difference(actual: list[Any], expected: list[Any]) -> str:
+    if len(actual) != len(expected):
+        return f"{len(actual)} outputs for {len(expected)}"
+    for index, (got, want) in enumerate(zip(actual, expected)):
+        if got.shape != want.shape:
+            return f"output {index} has shape {got.shape}, not {want.shape}"
+        if want.dtype.kind == "f":
+            close = np.allclose(got, want, RELATIVE, ABSOLUTE, equal_nan=True)
+        else:
+            close = np.array_equal(got, want)
+        if not close:
+            return f"output {index} is {got.ravel()[:6]}, not {want.ravel()[:6]}"
+    return ""
+
+
+def judge(system: str, case: Path) -> tuple[str, str]:
+    from tvm_ext import TvmExtError
+
+    try:
+        run, graph = SYSTEMS[system](case / "model.onnx"), onnx.load(case / "model.onnx").graph
+        for folder in sorted(case.glob("test_data_set_*")):
+            outputs = run(list(stored(folder, "input", graph.input)))
+            if found := difference(outputs, list(stored(folder, "output", graph.output))):
+                return "wrong", found
+    except TvmExtError as error:
+        return "refused", str(error)
+    except Exception as error:
+        return "exception", f"{type(error).__name__}: {str(error).strip()[-300:]}"
+    return "passed", ""
+
+
+def serve(system: str, connection: Any) -> None:
+    os.environ["TOPHUB_LOCATION"] = "NONE"
+    os.environ["TVM_NUM_THREADS"] = "1"
+    warnings.simplefilter("ignore")
+    with open(os.devnull, "w") as nowhere:
+        for stream in (sys.stdout, sys.stderr):
+            os.dup2(nowhere.fileno(), stream.fileno())
+    while True:
+        connection.send(judge(system, connection.recv()))
+
+
+def outcomes(system: str, cases: list[Path]) -> Iterator[tuple[Path, str, str]]:
+    context, remaining = multiprocessing.get_context("spawn"), cases[::-1]
+    while remaining:
+        ours, theirs = context.Pipe()
+        worker = context.Process(target=serve, args=(system, theirs), daemon=True)
+        worker.start()
+        theirs.close()
+        try:
+            while remaining:
+                ours.send(case := remaining.pop())
+                if not ours.poll(TIMEOUT_SECONDS):
+                    yield case, "timed out", ""
+                    break
+                yield case, *ours.recv()
+        except (EOFError, ConnectionError):
+            worker.join()
+            yield case, "crashed", f"exit status {worker.exitcode}"
+        finally:
+            worker.kill()
+            worker.join()
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
+    parser.add_argument("system", choices=SYSTEMS)
+    parser.add_argument("results", type=Path)
+    parser.add_argument(
+        "--data", type=Path, default=Path(onnx.__path__[0], "backend/test/data/node")
+    )
+    parser.add_argument("--only", default="", help="a regular expression for the cases' names")
+    args = parser.parse_args()
+    cases = [case for case in sorted(args.data.glob("test_*")) if re.search(args.only, case.name)]
+    if not cases:
+        parser.error(f"no case in {args.data}: pass the node tests of onnx 1.18 as --data")
+    with args.results.open("a+") as file:
+        file.seek(0)
+        done = {row["case"]: row["outcome"] for row in map(json.loads, file)}
+        for case, outcome, detail in outcomes(
+            args.system, [c for c in cases if c.name not in done]
+        ):
+            done[case.name] = outcome
+            row = {"case": case.name, "outcome": outcome, "detail": detail}
+            print(json.dumps(row), file=file, flush=True)
+            if outcome not in ("passed", "refused"):
+                print(f"[{len(done)}/{len(cases)}] {case.name}: {outcome}", flush=True)
+    counts = Counter(done[case.name] for case in cases)
+    print(f"{len(cases)} cases:", ", ".join(f"{n} {name}" for name, n in counts.most_common()))
+    return int(args.system == "tvm-ext" and bool(counts.keys() - {"passed", "refused"}))
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,104 @@
+"""What cannot be compiled, or would be compiled wrongly by TVM's own importers and operators."""
+
+from collections.abc import Callable
+from typing import Any
+
+import onnx
+import onnx_ir as ir
+
+from ..errors import TvmExtError, suggest
+from ..graph import attribute, dtype_of, is_pure, opset_of, static_shape
+from ..graph.query import optional_operand, subgraphs
+from .stock_import import describe
+
+_PLAIN_KINDS = "biuf"
+
+# Of a node, and whether it goes to the virtual machine: what is wrong with it, or "".
+Flaw = Callable[[ir.Node, bool], str]
+
+
+def require_known_ops(graph: ir.Graph) -> None:
+    for node in graph.all_nodes():
+        if node.domain != "" or not onnx.defs.has(node.op_type, opset_of(graph)):
+            standard = {s.name for s in onnx.defs.get_all_schemas() if s.domain == ""}
+            where = f" of domain {node.domain!r}" if node.domain else ""
+            hint = "" if node.domain else f" {suggest(node.op_type, standard)}"
+            raise TvmExtError(
+                f"Unknown op {node.op_type!r}{where} in node {node.name or node.outputs[0].name!r}."
+                f" Export the model with standard ONNX ops only.{hint if '?' in hint else ''}"
+            )
+
+
+def require_settled_meaning(graph: ir.Graph) -> None:
+    """ONNX changed these forms of Attention within one opset, so a file does not say which it is."""
+    for node in graph.all_nodes():
+        if node.op_type != "Attention":
+            continue
+        query, key = (value.shape if value else None for value in node.inputs[:2])
+        mask, past = optional_operand(node, 3), optional_operand(node, 4)
+        disputed = {
+            "inputs that are not 4-D": query is None or key is None or len(query) != 4,
+            "heads that share keys": query is not None and key is not None and query[1] != key[1],
+            "its scores as an output": len(node.outputs) > 3,
+            "is_causal and a cache": attribute(node, "is_causal") and past is not None,
+            "softcap and a mask": attribute(node, "softcap")
+            and (mask or attribute(node, "is_causal")),
+        }
+        for form in [form for form, present in disputed.items() if present]:
+            raise TvmExtError(
+                f"{describe(node)} has {form}, on which ONNX's releases disagree. "
+                "Export the model with opset 22 or older."
+            )
+
+
+def require_plain_interface(graph: ir.Graph) -> None:
+    """Inputs are static tensors of ordinary numbers, and outputs are such tensors too."""
+    for side, values in (("Input", graph.inputs), ("Output", graph.outputs)):
+        for value in values:
+            dtype = dtype_of(value)
+            if dtype is None or dtype.kind not in _PLAIN_KINDS or dtype.isbuiltin != 1:
+                raise TvmExtError(
+                    f"{side} {value.name!r} has type {value.type}, which cannot be compiled. "
+                    "Export the model with tensors of float, integer or bool."
+                )
+    for value in graph.inputs:
+        if static_shape(value) is None:
+            sizes = [dim if isinstance(dim, int) and dim >= 0 else 1 for dim in value.shape or [1]]
+            raise TvmExtError(
+                f"Input {value.name!r} has the dynamic shape {value.shape}. Fix it, like "
+                f"--shape {value.name}:{'x'.join(map(str, sizes))} or "
+                f"shapes={{{value.name!r}: {tuple(sizes)}}}."
+            )
+
+
+def _is_random(node: ir.Node, _: bool) -> str:
+    return "" if subgraphs(node) or is_pure(node) else "is random, or may be in training mode"
+
+
+def _set(name: str, *sound: Any) -> Flaw:
+    """The attribute has a value other than these. The first is its default."""
+
+    def flaw(node: ir.Node, _: bool) -> str:
+        value = attribute(node, name, sound[0])
+        return "" if value in sound else f"has {name}={value!r}"
+
+    return flaw
+
+
+# By op and then by host, with "" for both. Each was found with benchmarks/node_tests.py.
+_FLAWS: dict[str, dict[str, list[Flaw]]] = {
+    "BatchNormalization": {"": [_set("training_mode", 0)]},
+}
+
+
+def require_sound_fallbacks(graph: ir.Graph, host: str, on_vm: bool) -> None:
+    """Refuse each kind of node for which TVM is known to give wrong values or to crash."""
+    for node in graph.all_nodes():
+        if node.domain == "":
+            known = _FLAWS.get(node.op_type, {})
+            for flaw in (_is_random, *known.get("", ()), *known.get(host, ())):
+                if found := flaw(node, on_vm):
+                    raise TvmExtError(
+                        f"{describe(node)} {found}, which no kernel covers and the installed TVM "
+                        "does not compute as ONNX defines it. Export the model without that."
+                    )

@@ -1,0 +1,70 @@
+"""The one Relay operator through which every kernel is called.
+
+A call carries its PrimFunc as an attribute, so a module needs nothing but this registration to be
+loaded and built in another process.
+"""
+
+from typing import Any
+
+import tvm
+from tvm import relay, te, tir, topi
+
+OP_NAME = "tvm_ext.kernel"
+
+
+def kernel_call(prim_func: Any, args: list[Any], span: Any) -> Any:
+    """A call whose result is a tensor, or a tuple if the kernel has several outputs."""
+    attrs = tvm.ir.make_node("DictAttrs", prim_func=prim_func)
+    return relay.Call(relay.op.get(OP_NAME), [relay.Tuple(args, span)], attrs, span=span)
+
+
+def _buffers(attrs: Any) -> list[Any]:
+    func = attrs["prim_func"]
+    return [func.buffer_map[parameter] for parameter in func.params]
+
+
+def _result_type(argument_types: Any, attrs: Any) -> Any:
+    outputs = _buffers(attrs)[len(argument_types[0].fields) :]
+    types = [relay.TensorType([int(n) for n in out.shape], out.dtype) for out in outputs]
+    return types[0] if len(types) == 1 else relay.TupleType(types)
+
+
+def _compute(attrs: Any, inputs: Any, _: Any) -> list[Any]:
+    buffers = _buffers(attrs)
+    outputs = buffers[len(inputs) :]
+    # te.extern insists on the very shape objects of the tensors that Relay passes.
+    views = [tir.decl_buffer(t.shape, t.dtype, data=b.data) for t, b in zip(inputs, buffers)]
+    result = te.extern(
+        [out.shape for out in outputs],
+        list(inputs),
+        lambda *_: attrs["prim_func"].body,
+        dtype=[out.dtype for out in outputs],
+        in_buffers=views,
+        out_buffers=outputs,
+    )
+    return result if isinstance(result, list) else [result]
+
+
+def _strategy(*_: Any) -> Any:
+    strategy = relay.op.OpStrategy()
+    schedule = relay.op.strategy.wrap_topi_schedule(topi.generic.schedule_extern)
+    strategy.add_implementation(_compute, schedule, name=OP_NAME)
+    return strategy
+
+
+def _register() -> None:
+    relay.op.op.register(OP_NAME, "Calls a tvm-ext kernel on a tuple of flat tensors.")
+    op = relay.op.get(OP_NAME)
+    op.set_num_inputs(1)
+    op.add_argument("inputs", "Tuple", "The kernel's inputs.")
+    op.set_attrs_type_key("DictAttrs")
+    op.add_type_rel(OP_NAME, _result_type)
+    relay.op.register_pattern(OP_NAME, relay.op.OpPattern.OPAQUE)
+    relay.op.op.register_stateful(OP_NAME, False)
+
+    relay.op.op.register_strategy(
+        OP_NAME, tvm.target.override_native_generic_func(OP_NAME)(_strategy)
+    )
+
+
+_register()

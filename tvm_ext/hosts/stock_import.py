@@ -1,0 +1,129 @@
+"""What both of TVM's ONNX importers are given, and what must never reach them."""
+
+import contextlib
+import io
+import warnings
+from collections.abc import Callable, Iterator
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import onnx
+import onnx_ir as ir
+
+from ..errors import TvmExtError, suggest
+from ..graph import opset_of
+from ..graph.query import is_constant
+
+_POSITION = "tvm_ext_position"
+
+
+def single_node_model(node: ir.Node) -> tuple[onnx.ModelProto, list[ir.Value]]:
+    """A model of one node with no subgraph, and the values that are its inputs."""
+    assert node.graph is not None
+    given = [value for value in dict.fromkeys(node.inputs) if value is not None]
+    names: dict[Any, str] = {value: f"x{index}" for index, value in enumerate(given)}
+    proto = ir.serde.serialize_node(node)
+    proto.name = node.op_type
+    proto.input[:] = [names.get(value, "") for value in node.inputs]
+    proto.output[:] = [f"y{i}" if value.name else "" for i, value in enumerate(node.outputs)]
+
+    def named(message: Any, name: str) -> Any:
+        message.name = name
+        return message
+
+    inputs = [value for value in given if not is_constant(value)]
+    graph = onnx.helper.make_graph(
+        [proto],
+        "node",
+        [named(ir.serde.serialize_value(value), names[value]) for value in inputs],
+        [named(ir.serde.serialize_value(v), n) for v, n in zip(node.outputs, proto.output) if n],
+        [
+            named(ir.serde.serialize_tensor(value.const_value), names[value])
+            for value in given
+            if is_constant(value) and value.const_value is not None
+        ],
+    )
+    opsets = [onnx.helper.make_opsetid("", opset_of(node.graph))]
+    return onnx.helper.make_model(graph, opset_imports=opsets, ir_version=10), inputs
+
+
+def importer_with_kernels(
+    base: type, graph: ir.Graph, new_writer: Callable[[Any], Any]
+) -> tuple[type, onnx.GraphProto]:
+    """A subclass of either importer that leaves kernels, and the ops that we write, to a writer."""
+    nodes = list(graph)
+    for index, node in enumerate(nodes):
+        node.attributes[_POSITION] = ir.AttrInt64(_POSITION, index)
+
+    class Importer(base):
+        @cached_property
+        def writer(self) -> Any:
+            return new_writer(self)
+
+        def _check_for_unsupported_ops(self, _: onnx.GraphProto) -> None:
+            """The importer says so when it meets one."""
+
+        def _convert_operator(self, op_type: str, args: Any, attrs: Any, opset: int) -> Any:
+            node = nodes[attrs.pop(_POSITION)] if _POSITION in attrs else None
+            with quietly(f"import {op_type} node {attrs['tvm_custom']['name']!r}"):
+                if node is not None:
+                    given = {x: arg for x, arg in zip(node.inputs, args) if x is not None}
+                    if all(map(self.writer.is_tensor, given.values())):
+                        self.writer.natives.update(given)
+                        if results := self.writer.own(node):
+                            return self.writer.for_importer(results)
+                return super()._convert_operator(op_type, args, attrs, opset)
+
+    return Importer, ir.serde.serialize_graph(graph)
+
+
+@contextlib.contextmanager
+def quietly(action: str, passing: type[Exception] = TvmExtError) -> Iterator[None]:
+    """Run a part of TVM that prints and raises whatever it likes. `action` follows "cannot"."""
+    try:
+        with warnings.catch_warnings(), contextlib.redirect_stdout(io.StringIO()):
+            warnings.simplefilter("ignore")
+            yield
+    except (TvmExtError, MemoryError, passing):
+        raise
+    except Exception as error:
+        lines = [line.strip() for line in str(error).splitlines() if line.strip()]
+        cause = lines[-1][:300] if lines else type(error).__name__
+        raise TvmExtError(
+            f"The installed TVM cannot {action}: {cause.rstrip('.')}. "
+            "Export the model without that op, or with fixed shapes and constant parameters."
+        ) from error
+
+
+def describe(node: ir.Node) -> str:
+    return f"{node.op_type} node {node.name or node.outputs[0].name!r}"
+
+
+def checked_names(given: Any, known: Any, what: str) -> None:
+    for name in given:
+        if name not in known:
+            raise TvmExtError(f"The model has no {what} {name!r}. {suggest(str(name), known)}")
+
+
+def checked_shape(name: str, shape: Any, dims: Any) -> list[int]:
+    """`shape`, if it is one that an input of these dims (None for a free one) can have."""
+    valid = all(isinstance(size, int | np.integer) and size > 0 for size in shape)
+    fits = dims is None or (
+        len(shape) == len(dims) and all(dim in (None, size) for dim, size in zip(dims, shape))
+    )
+    if not valid or not fits:
+        raise TvmExtError(
+            f"{name!r} cannot have shape {tuple(shape)}: the model has {dims}. "
+            "Give positive sizes, and change only those that are free."
+        )
+    return [int(size) for size in shape]
+
+
+def checked_weight(name: str, weight: Any, dtype: str, dims: Any) -> np.ndarray:
+    data = np.asarray(weight.numpy() if hasattr(weight, "numpy") else weight)
+    if data.dtype != dtype:
+        raise TvmExtError(f"Parameter {name!r} is {data.dtype}, but the model takes {dtype}.")
+    if data.size:
+        checked_shape(name, data.shape, dims)
+    return data

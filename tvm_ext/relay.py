@@ -1,0 +1,10 @@
+"""tvm-ext's passes for Relay modules."""
+
+from .compat import require_host
+from .graph import explain
+from .tvm_passes import *  # noqa: F403
+from .tvm_passes import __all__ as _passes
+
+require_host("relay")
+
+__all__ = [*_passes, "explain"]
