@@ -28,6 +28,10 @@ def flat_buffer(name: str, dtype: str, size: int) -> Any:
     return tir.decl_buffer((size,), dtype, name)
 
 
+def string(text: str) -> Any:
+    return (tvm.ir if _HAS_TIRX else tir).StringImm(text)
+
+
 def sequence(statements: Sequence[Any]) -> Any:
     if len(statements) > 1:
         return tir.stmt_seq(*statements) if _HAS_TIRX else tir.SeqStmt(statements)
@@ -99,7 +103,10 @@ def lower_to_c_function(name: str, function: Any, target: dict[str, Any]) -> Any
 def codegen(module: Any, target: dict[str, Any]) -> Any:
     """LLVM code for a module of `c_function`s. They need none of TVM's slow lowering passes."""
     built_for = tvm.target.Target(target)
-    for step in (tir.transform.BindTarget(built_for.with_host(built_for)), tir.transform.LowerIntrin()):
+    for step in (
+        tir.transform.BindTarget(built_for.with_host(built_for)),
+        tir.transform.LowerIntrin(),
+    ):
         module = step(module)
     return tvm.get_global_func("target.build.llvm")(module, built_for)
 

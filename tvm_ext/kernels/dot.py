@@ -9,6 +9,7 @@ from functools import partial, reduce
 
 import numpy as np
 
+from .. import compat
 from ..compat import tir
 from ..targets import Cpu
 from .base import lanes_of
@@ -51,18 +52,19 @@ class Dot:
               {"" if self.accumulates else f"%sum = add {total} %total, %step"}
               ret {total} {last}
             }}"""
-        b.emit(partial(tir.AttrStmt, "default", "pragma_import_llvm", tir.StringImm(text)))
+        b.emit(partial(tir.AttrStmt, "default", "pragma_import_llvm", compat.string(text)))
 
     @property
     def _wrapper(self) -> str:
         return self.instruction.replace(".", "_")
 
     def load_data(self, source: Pointer, lanes: int) -> Value:
-        if self.instruction:
-            return source.load(self.depth).bitcast("int32").splat(lanes)
         if self.depth == 1:
             return source.load().splat(lanes)
-        return source.load(self.depth).take([i % self.depth for i in range(lanes * self.depth)])
+        word = source.load(self.depth).bitcast("int32")
+        if self.instruction:
+            return word.splat(lanes)
+        return word.splat(lanes).bitcast(self.data)
 
     def load_weights(self, source: Pointer, lanes: int) -> Value:
         weights = source.load(lanes * self.depth)

@@ -14,7 +14,9 @@ from ..targets import Cpu
 
 VERSION = 1
 
-Records = dict[str, dict[str, Any]]  # by layer: the "choice", if one beat the default, and "trials"
+Records = dict[
+    str, dict[str, Any]
+]  # by layer: the "choice", if one beat the default, and those "tried"
 
 
 def _target(cpu: Cpu) -> dict[str, Any]:

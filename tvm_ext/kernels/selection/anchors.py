@@ -20,6 +20,8 @@ class Group:
     nodes: list[ir.Node] = field(default_factory=list)  # in order, without the anchor
     axes: tuple[int, ...] | None = None  # that its reductions share
     shape: tuple[int, ...] = ()  # of the tensors that they reduce
+    # For attention: the product and the Softmax that give this product its left operand.
+    scores: tuple["Group", "Group"] | None = None
 
     @property
     def last(self) -> ir.Node:

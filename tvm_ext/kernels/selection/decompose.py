@@ -76,7 +76,7 @@ def spell_out_quantization(node: ir.Node, edit: Editor) -> None:
     scales = [static_shape(node.inputs[index]) for index in (1, 4, 6)]
     if None in scales or math.prod(scales[0] or ()) * math.prod(scales[2] or ()) != 1:
         return
-    if len(scales[1] or ()) > 1 or dtype_of(node.inputs[1]) != np.float32 and edit.opset < 19:
+    if len(scales[1] or ()) > 1 or (dtype_of(node.inputs[1]) != np.float32 and edit.opset < 19):
         return
     x = edit.op("DequantizeLinear", *node.inputs[:3])
     operands = [x, edit.op("DequantizeLinear", *node.inputs[3:6], axis=0 if convolves else -1)]

@@ -9,8 +9,10 @@ from collections.abc import Collection, Sequence
 
 import onnx_ir as ir
 
+from ...graph import is_op
 from .anchors import ANCHORS, UNFUSED, Group
 from .lowering import Lowering, shape_of
+from .numbers import Fixed
 from .reductions import is_reduction, reduced_axes
 
 # Longer formulas would spill registers, and compile slowly.
@@ -34,7 +36,38 @@ def group_nodes(lowering: Lowering, nodes: Sequence[ir.Node]) -> list[Group]:
             free.difference_update(fused)
             groups.append(Group(node, fused))
     groups += _formulas(lowering, [node for node in nodes if node in free])
-    return sorted(groups, key=lambda group: position[group.last])
+    return sorted(_join_attention(lowering, groups), key=lambda group: position[group.last])
+
+
+def _join_attention(lowering: Lowering, groups: list[Group]) -> list[Group]:
+    """MatMul, Softmax, MatMul becomes one kernel, so that the scores stay in cache."""
+    homes = {node: group for group in groups for node in (group.anchor, *group.nodes)}
+
+    def next_group(group: Group) -> Group | None:
+        readers = {homes.get(node) for node in group.result.consumers()}
+        return readers.pop() if len(readers) == 1 and group.result not in lowering.exposed else None
+
+    def multiplies_tensors(group: Group) -> bool:
+        if group.anchor is None or not is_op(group.anchor, "MatMul"):
+            return False
+        matrices = all(len(shape_of(value)) > 1 for value in group.anchor.inputs)
+        return matrices and Fixed.of(group.anchor.inputs[1]) is None
+
+    joined: set[Group] = set()
+    for first in filter(multiplies_tensors, groups):
+        softmax = next_group(first)
+        if first.scores or not softmax or not is_op(softmax.last, "Softmax"):
+            continue
+        second, shape = next_group(softmax), shape_of(first.result)
+        if not (second and second.anchor and multiplies_tensors(second)):
+            continue
+        by_rows = softmax.shape == shape and softmax.axes == (len(shape) - 1,)
+        left_only = {use[:2] for use in softmax.result.uses()} == {(second.anchor, 0)}
+        if by_rows and left_only and shape_of(second.result)[:-1] == shape[:-1]:
+            if not joined & {softmax}:
+                second.scores = first, softmax
+                joined |= {first, softmax}
+    return [group for group in groups if group not in joined]
 
 
 def _epilogue(

@@ -112,10 +112,10 @@ def _gather_elements(node: ir.Node) -> Lower:
 def _pad(node: ir.Node) -> Lower:
     shape, pads, given = (
         shape_of(node.inputs[0]),
-        ints_of(node.inputs[1]),
+        ints_of(node, "pads", 1),
         optional_operand(node, 3),
     )
-    axes = range(len(shape)) if given is None else ints_of(given)
+    axes = range(len(shape)) if given is None else ints_of(node, "axes", 3)
     require(pads is not None and axes is not None, "its pads are not constant")
     assert pads is not None and axes is not None
     margins = {axis % len(shape): (pads[i], pads[i + len(axes)]) for i, axis in enumerate(axes)}

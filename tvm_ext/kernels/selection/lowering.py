@@ -2,8 +2,8 @@
 
 import math
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
-from typing import Any
+from dataclasses import replace
+from typing import Any, NamedTuple
 
 import numpy as np
 import onnx_ir as ir
@@ -86,35 +86,11 @@ def _plain_strides(view: View) -> tuple[int, ...]:
     return (*strides[:-1], 1) if view.shape[-1:] == (1,) else tuple(strides)
 
 
-@dataclass(frozen=True)
-class Site:
-    """A layer with options, best first by the cost model. The tuner finds it in `node.meta`."""
+class Site(NamedTuple):
+    """A layer's options, best first by the cost model. The tuner finds it in `node.meta`."""
 
     key: str
     options: Sequence[Tunable]
-    # An option's packed constants, and its outputs.
-    buffers: Callable[[Any], tuple[list[ir.Value], list[ir.Value]]]
-    reads: Sequence[ir.Value]
-
-    def bind(self, option: Tunable) -> tuple[Kernel, list[ir.Value], list[ir.Value]]:
-        constants, outputs = self.buffers(option)
-        inputs = [*constants, *self.reads]
-        return _with_tensors(option, inputs, outputs), inputs, outputs
-
-
-def _with_tensors(
-    kernel: Kernel, inputs: Iterable[ir.Value], outputs: Iterable[ir.Value]
-) -> Kernel:
-    def tensors(values: Iterable[ir.Value]) -> tuple[Tensor, ...]:
-        return tuple(Tensor(str(dtype_of(value)), math.prod(shape_of(value))) for value in values)
-
-    return replace(kernel, inputs=tensors(inputs), outputs=tensors(outputs))
-
-
-def kernel_node(kernel: Kernel, inputs: Sequence[ir.Value], outputs: Sequence[ir.Value]) -> ir.Node:
-    node = ir.Node(KERNEL_DOMAIN, KERNEL_OP, inputs, outputs=outputs)
-    node.meta["kernel"] = kernel
-    return node
 
 
 class Lowering:
@@ -207,9 +183,23 @@ class Lowering:
             shape
         )
 
-    def emit(self, kernel: Kernel, call: Call, outputs: Sequence[ir.Value]) -> None:
-        inputs = [self._flat(buffer) for buffer in call.slots]
-        self._add_kernel(_with_tensors(kernel, inputs, outputs), inputs, outputs)
+    def emit(
+        self,
+        kernel: Kernel,
+        call: Call,
+        outputs: Sequence[ir.Value],
+        packed: Sequence[ir.Value] = (),
+    ) -> ir.Node:
+        inputs, label = [*packed, *map(self._flat, call.slots)], label_of(self.node)
+        reads, writes = (
+            tuple(Tensor(str(dtype_of(value)), math.prod(shape_of(value))) for value in side)
+            for side in (inputs, outputs)
+        )
+        node = ir.Node(KERNEL_DOMAIN, KERNEL_OP, inputs, outputs=outputs)
+        node.meta["kernel"] = replace(kernel, inputs=reads, outputs=writes)
+        self._add(node, label)
+        record(Event(NAME, type(kernel).__name__, label, "kernel", kernel.description))
+        return node
 
     def emit_best(
         self,
@@ -218,12 +208,15 @@ class Lowering:
         call: Call,
         buffers: Callable[[Any], tuple[list[ir.Value], list[ir.Value]]],
     ) -> tuple[Any, list[ir.Value]]:
-        """Emit the tuned option, or else the cheapest. Returns it with its outputs."""
+        """Emit the tuned option, or else the cheapest. Returns it with its outputs.
+
+        `buffers` gives an option's packed constants and its outputs.
+        """
         ranked = sorted(options, key=lambda option: option.cycles(self.weight_rate))
-        site = Site(key, ranked, buffers, [self._flat(buffer) for buffer in call.slots])
         tuned = (each for each in ranked if key in self.tuned and each.choice == self.tuned[key])
-        kernel, inputs, outputs = site.bind(next(tuned, ranked[0]))
-        self._add_kernel(kernel, inputs, outputs).meta["site"] = site
+        kernel = next(tuned, ranked[0])
+        packed, outputs = buffers(kernel)
+        self.emit(kernel, call, outputs, packed).meta["site"] = Site(key, ranked)
         return kernel, outputs
 
     def expose(self, value: ir.Value) -> ir.Value:
@@ -245,14 +238,6 @@ class Lowering:
         sizes = flat_constant(np.array(shape, np.int64))
         self._add(ir.Node("", "Reshape", [value, sizes], outputs=[output]), "flat")
         return output
-
-    def _add_kernel(
-        self, kernel: Kernel, inputs: Sequence[ir.Value], outputs: Sequence[ir.Value]
-    ) -> ir.Node:
-        node, label = kernel_node(kernel, inputs, outputs), label_of(self.node)
-        self._add(node, label)
-        record(Event(NAME, type(kernel).__name__, label, "kernel", kernel.description))
-        return node
 
     def _add(self, node: ir.Node, stem: str) -> None:
         node.name = self._edit.fresh_name(stem)

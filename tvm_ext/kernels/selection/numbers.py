@@ -109,7 +109,7 @@ class Numbers:
     def dots(self, lowering: Lowering) -> list[Dot]:
         if self.gain is None:
             return bfloat_dots(lowering.cpu) if lowering.precision == "bf16" else [FLOAT]
-        return integer_dots(lowering.cpu, -128 <= self.weights.min() and self.weights.max() <= 127)
+        return integer_dots(lowering.cpu, self.weights.min() >= -128 and self.weights.max() <= 127)
 
     def _shift(self, dtype: str) -> int:
         """What is added to each element, so that it fits `dtype`."""

@@ -73,6 +73,7 @@ def _is_nan(x: Term) -> Term:
 
 
 def _equal(x: Term, y: Term) -> Term:
+    x, y = (each.cast("int32") if each.dtype == "bool" else each for each in (x, y))
     return x.apply("equal", y, dtype="bool")
 
 

@@ -9,12 +9,14 @@ import onnx_ir as ir
 
 from ...graph import attribute, require
 from ...graph.query import operand, optional_operand
-from ..access import merge_axes
+from ..access import Access, merge_axes
+from ..base import lanes_of
 from ..convolution import Axis, Convolution, Layer
 from ..dot import Dot
+from ..elementwise import Piece
 from ..gemm import Tiling
-from ..matmul import MatMul
-from ..terms import RESULT, Term
+from ..matmul import MatMul, Scores
+from ..terms import LOAD, RESULT, Term
 from ..winograd import Winograd
 from .anchors import Group, Lower, anchor
 from .formula import Formula
@@ -101,7 +103,7 @@ class Product:
 
 
 def channels_last(rank: int, axis: int) -> list[int]:
-    return [*(other for other in range(rank) if other != axis), axis]
+    return sorted(range(rank), key=lambda other: other == axis)
 
 
 def result_view(lowering: Lowering, group: Group, channel_axis: int) -> View:
@@ -151,33 +153,52 @@ def _matmul(node: ir.Node) -> Lower:
             output = result_view(lowering, group, len(shape_of(group.result)) - 1)
             lowering.views[group.result] = dense(lowering, numbers, output, finish)
         else:
-            views = [lowering.float_view(value) for value in (a, b)]
-            left, right = (v.transpose([1, 0]) if f else v for v, f in zip(views, (flip_a, flip_b)))
-            _batched(lowering, group, left, right, finish)
+            _batched(lowering, group, finish)
 
     return lower
 
 
-def _batched(
-    lowering: Lowering,
-    group: Group,
-    left: View,
-    right: View,
-    finish: Callable[[Formula, Term], Term],
-) -> None:
-    left = left.reshape([1, *left.shape]) if len(left.shape) == 1 else left
-    right = right.reshape([*right.shape, 1]) if len(right.shape) == 1 else right
-    batch = np.broadcast_shapes(left.shape[:-2], right.shape[:-2])
-    (rows, depth), columns = left.shape[-2:], right.shape[-1]
-    rank = len(shape_of(group.result))
-    output = (
-        result_view(lowering, group, rank - 1) if rank else new_view(working_type(group.result), ())
+def _matrices(lowering: Lowering, node: ir.Node, index: int) -> View:
+    """An operand as a batch of matrices, one for each of the result's."""
+    shapes = [shape_of(value) for value in node.inputs[:2]]
+    view = lowering.float_view(node.inputs[index])
+    if len(view.shape) == 1:
+        view = view.reshape([view.size, 1] if index else [1, view.size])
+    if attribute(node, "transB" if index else "transA", 0):
+        view = view.transpose([1, 0])
+    return view.broadcast([*np.broadcast_shapes(*(s[:-2] for s in shapes)), *view.shape[-2:]])
+
+
+def _batched(lowering: Lowering, group: Group, finish: Callable[[Formula, Term], Term]) -> None:
+    assert group.anchor is not None
+    call, formula, right = (
+        Call(),
+        Formula(lowering, rounded=True),
+        _matrices(lowering, group.anchor, 1),
     )
-    call, formula = Call(), Formula(lowering, rounded=True)
-    first = call.read(left.broadcast([*batch, rows, depth]))
-    second = call.read(right.broadcast([*batch, depth, columns]))
-    term = finish(formula, Term(RESULT, (), "float32"))
+    *batch, depth, columns = right.shape
+    shape = shape_of(group.result)
+    rows = math.prod(shape) // math.prod(batch) // columns
+    if group.scores:
+        left: Access | Scores = _scores(lowering, call, *group.scores)
+    else:
+        left = call.read(_matrices(lowering, group.anchor, 0))
+    output = result_view(lowering, group, len(shape) - 1)
+    second, term = call.read(right), finish(formula, Term(RESULT, (), "float32"))
     epilogue = formula.epilogue(call, term, output, lambda v: v.reshape([*batch, rows, columns]))
-    kernel = MatMul(lowering.cpu, batch, rows, depth, columns, first, second, epilogue)
+    kernel = MatMul(lowering.cpu, tuple(batch), rows, depth, columns, left, second, epilogue)
     lowering.emit(kernel, call, [output.buffer])
     lowering.views[group.result] = output
+
+
+def _scores(lowering: Lowering, call: Call, product: Group, softmax: Group) -> Scores:
+    assert product.anchor is not None
+    left, right = (_matrices(lowering, product.anchor, index) for index in (0, 1))
+    formula, shape = Formula(lowering, rounded=True, first=1), shape_of(product.result)
+    product.finish(formula, Term(LOAD, (), "float32", 0))
+    term = formula.translate(softmax.nodes)
+    operands = tuple(call.read(view.broadcast(shape)) for view in formula.views)
+    row = Access(0, 0, (1,))
+    others = [Access(slot, 0, each.strides[-1:]) for slot, each in enumerate(operands, 1)]
+    piece = Piece.arrange(shape[-1:], [0], term, [row, *others], row, lanes_of(lowering.cpu))
+    return Scores(left.shape[-1], call.read(left), call.read(right), piece, operands)

@@ -1,0 +1,87 @@
+"""Runs a model on our kernels alone, and compares it with ONNX Runtime."""
+
+import hashlib
+from dataclasses import replace
+
+import numpy as np
+
+from support import assert_close, make_model, random_inputs, reference
+from tvm_ext import pipeline, targets
+from tvm_ext.graph import explain
+from tvm_ext.hosts import onnx_file
+from tvm_ext.hosts.onnx_normalize import normalize
+from tvm_ext.kernels import base
+from tvm_ext.runtime.build import build
+
+TYPE_NAMES = {"float32": "float", "float64": "double"}
+
+
+def described(vector_bytes=None, registers=None, threads=2, **changes):
+    """The host, described as another processor. LLVM fits any vector width to the real one."""
+    host = targets.resolve("host", threads)
+    if vector_bytes not in (None, host.vector_bytes):
+        changes = {"features": frozenset(), "vector_bytes": vector_bytes, **changes}
+    return replace(host, registers=registers or host.registers, **changes)
+
+
+def some_cpu(seed):
+    """In turn: the host, and the shapes of AVX-512, NEON and a DSP with no float vectors."""
+    return [
+        described(),
+        described(64, 32, threads=3),
+        described(16, 32, l1_bytes=4096, l2_bytes=16384),
+        described(threads=1),
+        described(16, 32, threads=1, float_vectors=False),
+    ][seed % 5]
+
+
+def shuffle_options(monkeypatch, seed):
+    """Make selection pick arbitrary options, and use threads for the smallest jobs."""
+
+    def luck(kernel, weight_rate):
+        return hashlib.sha256(f"{seed}{kernel.choice}".encode()).digest()[0]
+
+    for kind in base.Tunable.__subclasses__():
+        monkeypatch.setattr(kind, "cycles", luck)
+    monkeypatch.setattr(base, "_LEAST_WORK_FOR_A_THREAD", 1)
+
+
+def model_of(body, inputs, outputs="y", opset=19, **constants):
+    """`inputs` maps names to shapes or to example arrays. Output types are inferred."""
+    feeds = {
+        name: given
+        if isinstance(given, np.ndarray)
+        else np.random.default_rng([i, *given]).standard_normal(given).astype(np.float32)
+        for i, (name, given) in enumerate(inputs.items())
+    }
+    declared = ", ".join(
+        f"{TYPE_NAMES.get(x.dtype.name, x.dtype.name)}{list(x.shape) if x.ndim else ''} {name}"
+        for name, x in feeds.items()
+    )
+    results = ", ".join(f"float {name}" for name in outputs.split())
+    model = make_model(f"({declared}) => ({results})", body, opset, **constants)
+    for output in model.graph.output:
+        output.ClearField("type")
+    return model, feeds
+
+
+def selected(model, cpu=None, **options):
+    graph = normalize(onnx_file.load(model)).graph
+    with explain() as report:
+        pipeline.select_kernels(cpu or described(), **options).run(graph)
+    return graph, report
+
+
+def run_kernels(model, feeds, cpu=None, **options):
+    cpu = cpu or described()
+    graph, report = selected(model, cpu, **options)
+    assert not report.fallbacks, str(report)
+    return build(graph, cpu, report).run(feeds), [event.reason for event in report.kernels]
+
+
+def check(model, feeds=None, cpu=None, tolerance=1e-5, **options):
+    """Returns the descriptions of the kernels."""
+    feeds = random_inputs(model) if feeds is None else feeds
+    outputs, kernels = run_kernels(model, feeds, cpu, **options)
+    assert_close(outputs, reference(model, feeds), tolerance)
+    return kernels
