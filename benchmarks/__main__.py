@@ -51,22 +51,21 @@ def make(name: str, case: Callable[[], Source]) -> Source:
         ) from error
 
 
-def time_all(cases: Cases, runs: list[Settings], output: Path, suite: str) -> bool:
+def time_all(cases: Cases, settings: Settings, output: Path, suite: str) -> bool:
     """Says whether every model compiled and gave the right values."""
     results.require_folder(output)
     measured = []
     for name, case in cases.items():
-        source = make(name, case)
-        for settings in runs:
-            progress = partial(show, f"{name}, threads: {settings.threads}")
-            try:
-                result = benchmark(source, name, settings, progress=progress)
+        source, progress = make(name, case), partial(show, name)
+        try:
+            for result in benchmark(source, name, settings, progress=progress):
                 progress("\n" + results.markdown(results.detail(result)))
-            except TvmExtError as failure:
-                progress(str(failure))
-                setup = describe_machine(), settings.target, settings.threads, settings.precision
-                result = results.Result(name, *setup, {OURS: results.Timing(note=str(failure))})
-            measured.append(result)
+                measured.append(result)
+        except TvmExtError as failure:
+            progress(str(failure))
+            threads = settings.threads[sum(result.model == name for result in measured)]
+            setup = describe_machine(), settings.target, threads, settings.precision
+            measured.append(results.Result(name, *setup, {OURS: results.Timing(note=str(failure))}))
     paths = results.write(measured, output, suite)
     print(f"\n{describe_machine()}\n\n{results.markdown(results.summary(measured))}\n")
     print(*results.means(measured), *results.notes(measured), sep="\n")
@@ -79,23 +78,20 @@ def run(options: argparse.Namespace) -> bool:
     cases = {n: c for n, c in suite.cases.items() if any(fnmatch(n, p) for p in options.only)}
     if not cases:
         raise TvmExtError("No model to run. Check --only, or give a folder of .onnx files.")
-    runs = [
-        Settings(
-            threads,
-            suite.peers if options.peers is None else parse_peers(options.peers),
-            options.rounds or suite.rounds,
-            options.round_seconds or suite.round_seconds,
-            options.timeout,
-            options.target,
-            options.precision,
-            options.db,
-        )
-        for threads in options.threads or range(1, min(targets.resolve().threads, 2) + 1)
-    ]
+    settings = Settings(
+        options.threads or range(1, min(targets.resolve().threads, 2) + 1),
+        suite.peers if options.peers is None else parse_peers(options.peers),
+        options.rounds or suite.rounds,
+        options.round_seconds or suite.round_seconds,
+        options.timeout,
+        options.target,
+        options.precision,
+        options.db,
+    )
     if options.suite not in MEASURES:
-        return time_all(cases, runs, options.output, options.suite)
+        return time_all(cases, settings, options.output, options.suite)
     columns, measure = MEASURES[options.suite]
-    rows = [[name, *measure(make(name, case), runs[0])] for name, case in cases.items()]
+    rows = [[name, *measure(make(name, case), settings)] for name, case in cases.items()]
     print(results.markdown([columns, *rows]))
     return True
 

@@ -22,7 +22,7 @@ def memory(source: onnx_file.Source, settings: Settings) -> list[str]:
         path, saved = Path(folder) / "model.onnx", Path(folder) / "model.compiled"
         onnx_file.save(onnx_file.load(source), path)
         feeds = reference.seeded_inputs(path)
-        job = Job(path, settings.threads, settings.target, settings.precision, settings.db)
+        job = Job(path, settings.threads[0], settings.target, settings.precision, settings.db)
         job.compile().save(saved)
         sizes = [path.stat().st_size]
         for engine, each in (

@@ -104,16 +104,18 @@ def _describe(value: ir.Value) -> str:
 
 
 def _ask(graph: ir.Graph, value: ir.Value, fitting: list[int]) -> TvmExtError:
-    obstacle = ""
+    shape, obstacle = _shape(value), ""
+    # Only an example for the message: a size of 1 if one fits, else the first axis.
+    likely = min(fitting or [0], key=lambda axis: shape[axis] != 1)
     if fitting:
         finding = f"Axes {' and '.join(map(str, fitting))} of {_describe(value)} could each hold"
     else:
         finding = f"No axis of {_describe(value)} clearly holds"
         try:
-            follow(graph, {value: 0}, _size(value, 0))
+            follow(graph, {value: likely}, _size(value, likely))
         except Unbatchable as failure:
-            obstacle = f" On axis 0: {failure}"
+            obstacle = f" On axis {likely}: {failure}"
     return TvmExtError(
-        f"{finding} the batch.{obstacle} Choose with --axis {value.name}:{[*fitting, 0][0]}, "
-        f"or with --axis {value.name}:none if all samples share this input."
+        f"{finding} the batch.{obstacle} Name it, like --axis {value.name}:{likely}, "
+        f"or give --axis {value.name}:none if all samples share this input."
     )

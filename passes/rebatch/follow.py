@@ -4,14 +4,15 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from math import prod
 
+import numpy as np
 import onnx_ir as ir
 
 from tvm_ext.errors import TvmExtError
-from tvm_ext.graph import Declined, is_op, opset_of, require
+from tvm_ext.graph import Declined, constant, is_op, opset_of, require
 from tvm_ext.graph.query import subgraphs
 
 from .lanes import NEEDS_SHAPES, Call, Lane, lanes
-from .sizes import Shape, Size, outer_factor, quotient, read_shape
+from .sizes import Shape, Size, is_static, outer_factor, quotient, read_shape
 
 # Ops that keep the elements and their order.
 RESHAPES = ("Reshape", "Flatten", "Squeeze", "Unsqueeze", "Identity")
@@ -40,6 +41,8 @@ class Trail:
     places: dict[ir.Value, Place] = field(default_factory=dict)
     # For each operand that does not depend on the batch but spans it, where it does so.
     spanning: dict[tuple[ir.Node, int], Place] = field(default_factory=dict)
+    # Those of them that are indices, whose first column is the sample's own number.
+    numbering: set[tuple[ir.Node, int]] = field(default_factory=set)
 
 
 def reads(node: ir.Node) -> list[ir.Value | None]:
@@ -119,6 +122,7 @@ def _through_reshape(call: Call, trail: Trail, size: int) -> None:
         if outer is not None and quotient(length, outer * size) is not None:
             trail.places[output] = Place(axis, outer)
             return
+    require(is_static(call.result), NEEDS_SHAPES)
     raise Declined("it splits the batch over several axes")
 
 
@@ -127,6 +131,11 @@ def _through_lane(call: Call, trail: Trail, size: int) -> None:
     if size == 1 and any(call.shapes[index] is None for index in call.batched):
         return
     places = {index: trail.places[node.inputs[index]] for index in call.batched}  # type: ignore[index]
+    if _scatters_within_samples(call, places, size):
+        trail.places[node.outputs[0]] = Place(0)
+        trail.spanning.update({(node, index): Place(0) for index in {0, 1, 2} - call.batched})
+        trail.numbering.add((node, 1))
+        return
     outers = {place.outer for place in places.values()}
     fitting = [lane for lane in lanes(call) if _carries(call, lane, places)]
     require(fitting and len(outers) == 1, _MIXES)
@@ -144,6 +153,15 @@ def _through_lane(call: Call, trail: Trail, size: int) -> None:
             view = lane.views.get(index, shape)
             if -axis <= len(view) and view[axis] != 1:
                 trail.spanning[node, index] = Place(_own_axis(shape, view, axis), outer)
+
+
+def _scatters_within_samples(call: Call, places: Mapping[int, Place], size: int) -> bool:
+    """PyTorch writes `x[..., :2] = y` as a ScatterND whose indices count through the batch."""
+    indices = constant(call.node.inputs[1]) if is_op(call.node, "ScatterND") else None
+    if indices is None or indices.ndim < 2 or set(places.values()) != {Place(0)}:
+        return False
+    in_order = len(indices) == size and (np.arange(size) == indices[..., 0].T).all()
+    return bool(in_order) and call.shape(0)[0] == size
 
 
 def _carries(call: Call, lane: Lane, places: Mapping[int, Place]) -> bool:

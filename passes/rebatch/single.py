@@ -57,6 +57,8 @@ def shrink_to_one(graph: ir.Graph, axes: Mapping[ir.Value, int], size: int) -> l
         if data is None:
             name = operand(node, index).name
             raise Unbatchable(node, f"{name!r} spans the batch, but no batched input feeds it")
+        if (node, index) in trail.numbering:
+            data = data * (np.arange(data.shape[-1]) > 0)
         samples = split_samples(data, place, size)
         if any(each.tobytes() != samples[0].tobytes() for each in samples):
             raise Unbatchable(node, f"it has another constant for each of the {size} samples")

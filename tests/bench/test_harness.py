@@ -85,7 +85,8 @@ def fake(monkeypatch):
 
 def test_rounds_rotate_and_a_failing_peer_gets_a_note(fake):
     fake.broken, fake.wrong = ["stock"], ["openvino"]
-    engines = harness.benchmark(DOUBLE, "m", harness.Settings(rounds=2)).engines
+    (result,) = harness.benchmark(DOUBLE, "m", harness.Settings(rounds=2))
+    engines = result.engines
     assert fake.turns == ["tvm-ext", *["onnxruntime", "openvino"] * 2, "tvm-ext"]
     assert engines["stock"].note == "it broke" and "off by 0.5" in engines["openvino"].note
 
@@ -93,7 +94,7 @@ def test_rounds_rotate_and_a_failing_peer_gets_a_note(fake):
 def test_our_wrong_values_are_never_timed(fake):
     fake.wrong = ["tvm-ext"]
     with pytest.raises(TvmExtError, match=r"off by 0\.5"):
-        harness.benchmark(DOUBLE, "m", harness.Settings())
+        next(harness.benchmark(DOUBLE, "m", harness.Settings()))
     assert fake.turns == []
 
 
@@ -103,7 +104,7 @@ def test_our_wrong_values_are_never_timed(fake):
         ({"peers": ["openvno"]}, "Did you mean 'openvino'"),
         ({"rounds": 0}, "above 0"),
         ({"round_seconds": float("nan")}, "above 0"),
-        ({"threads": 10**6}, "at most"),
+        ({"threads": [1, 10**6]}, "at most"),
     ],
 )
 def test_bad_settings(change, message):
@@ -114,7 +115,7 @@ def test_bad_settings(change, message):
 def test_a_dynamic_input_needs_a_shape():
     model = make_model("(float[N] x) => (float[N] y)", "y = Relu(x)")
     with pytest.raises(TvmExtError, match="--shape x:1"):
-        harness.benchmark(model, "m", harness.Settings())
+        next(harness.benchmark(model, "m", harness.Settings()))
 
 
 def test_a_late_worker_is_ended():

@@ -89,6 +89,17 @@ def test_a_target_computed_from_dynamic_sizes():
     check_rebatch(model, draw=lambda seed: {"x": weights(1, 5, 6, seed=seed)})
 
 
+def test_slice_assignment_exported_at_a_larger_batch():
+    def assigning(rows):
+        indices = ints(*[[[row, 0], [row, 2]] for row in rows])
+        body = "u = Slice(x, one, three, one) y = ScatterND(x, i, u)"
+        return model_of(f"float[{len(rows)}, 3] x", body, one=ints(1), three=ints(3), i=indices)
+
+    assert_batch_equals_singles(assigning([0]), pipeline.rebatch_model(assigning([0, 1]), 3), 3)
+    with pytest.raises(TvmExtError, match=r"ScatterND .*mixes"):
+        pipeline.rebatch_model(assigning([1, 0]), 3, {"x": 0})
+
+
 def test_a_cnn_goes_from_one_batch_to_another():
     single, four = (classifier("mobilenetv3_small", True, n, (32, 32)) for n in (1, 4))
     assert_batch_equals_singles(single, pipeline.rebatch_model(four, 3), 3)

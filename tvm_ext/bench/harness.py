@@ -5,13 +5,14 @@ import platform
 import re
 import tempfile
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 import onnx
+import onnx_ir as ir
 
 from .. import reference, targets
 from ..errors import TvmExtError, suggest
@@ -29,7 +30,7 @@ Progress = Callable[[str], None]
 
 @dataclass(frozen=True)
 class Settings:
-    threads: int = 1
+    threads: Sequence[int] = (1,)  # one run for each
     peers: Sequence[str] = DEFAULT_PEERS
     rounds: int = 5
     round_seconds: float = 0.3
@@ -47,10 +48,17 @@ class Settings:
                 raise TvmExtError(f"There is no peer {name!r}{where}. {suggest(name, known)}")
         if self.rounds < 1 or not all(0 < s < 1e6 for s in (self.round_seconds, self.timeout)):
             raise TvmExtError("--rounds, --round-seconds and --timeout must be numbers above 0.")
-        if self.threads < 1:
+        if min(self.threads) < 1:
             raise TvmExtError("--threads must be at least 1.")
-        if not self.board and self.threads > len(allowed_cpus()):
+        if not self.board and max(self.threads) > len(allowed_cpus()):
             raise TvmExtError(f"--threads can be at most {len(allowed_cpus())}, the CPUs here.")
+
+
+@dataclass(frozen=True)
+class _Case:
+    model: ir.Model
+    feeds: Feeds
+    expected: list[np.ndarray]
 
 
 class _OnBoard:
@@ -86,41 +94,60 @@ def benchmark(
     shapes: Mapping[str, Sequence[int]] | None = None,
     feeds: Feeds | None = None,
     progress: Progress = lambda _: None,
-) -> Result:
-    """A peer that fails gets a note. If our own build fails or is wrong, nothing is timed."""
-    cpu = targets.resolve(settings.target, settings.threads)
-    with ExitStack() as stack:
-        path = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="tvm-ext-"))) / "m.onnx"
+) -> Iterator[Result]:
+    """One result for each thread count.
+
+    A peer that fails gets a note. If our own build fails or is wrong, nothing is timed.
+    """
+    target = targets.resolve(settings.target).name
+    machine = settings.board.description if settings.board else describe_machine()
+    with tempfile.TemporaryDirectory(prefix="tvm-ext-") as folder:
         progress("running the reference")
-        model = onnx_file.load(source, shapes)
+        model, path = onnx_file.load(source, shapes), Path(folder) / "model.onnx"
         refusals.require_plain_interface(model.graph)
         onnx_file.save(model, path)
         feeds = feeds or reference.seeded_inputs(model)
-        expected = reference.run(path, feeds)
-        job = Job(path, settings.threads, settings.target, settings.precision, settings.db)
+        case = _Case(model, feeds, reference.run(path, feeds))
+        earlier: dict[str, Timing] = {}
+        for threads in settings.threads:
+            job = Job(path, threads, settings.target, settings.precision, settings.db)
+            timings = _measure(case, job, settings, earlier, progress)
+            earlier = earlier or timings
+            yield Result(name, machine, target, threads, settings.precision, timings)
 
-        timings = {engine: Timing() for engine in (OURS, *settings.peers)}
-        ready: dict[str, Worker | _OnBoard] = {}
+
+def _measure(
+    case: _Case, job: Job, settings: Settings, earlier: dict[str, Timing], progress: Progress
+) -> dict[str, Timing]:
+    timings = {engine: Timing() for engine in (OURS, *settings.peers)}
+    ready: dict[str, Worker | _OnBoard] = {}
+    with ExitStack() as stack:
         for engine, timing in timings.items():
-            progress(f"building with {engine}")
+            if engine in earlier and not earlier[engine].rounds:
+                timing.note = earlier[engine].note
+                continue
+            progress(f"building with {engine}, threads: {job.threads}")
             runner = _OnBoard(settings.board) if settings.board else Worker(settings.timeout)
             stack.enter_context(closing(runner))
             try:
-                built = runner.build(engine, job, feeds)
+                built = runner.build(engine, job, case.feeds)
             except TvmExtError as failure:
                 if engine == OURS:
                     raise
                 timing.note = str(failure)
                 continue
             precision = {OURS: settings.precision, "openvino-default": "bf16"}.get(engine, "fp32")
-            _check(built, expected, default_tolerance(model, precision), timing)
+            _check(built, case.expected, default_tolerance(case.model, precision), timing)
             if engine == OURS and timing.note:
                 advice = "`tvm-ext run --compare` names the first wrong layer."
                 raise TvmExtError(f"Our build is not timed, as {timing.note}. {advice}")
             ready[engine] = runner
         _alternate(ready, timings, settings, progress)
-    machine = settings.board.description if settings.board else describe_machine()
-    return Result(name, machine, cpu.name, settings.threads, settings.precision, timings)
+    if "stock" in earlier:
+        # Later runs load the library that the first one built.
+        timings["stock"].compile_seconds = earlier["stock"].compile_seconds
+        timings["stock"].peak_bytes = earlier["stock"].peak_bytes
+    return timings
 
 
 def _check(built: Built, expected: list[np.ndarray], tolerance: float, timing: Timing) -> None:

@@ -19,7 +19,7 @@ OURS = "tvm-ext"
 
 @dataclass(frozen=True)
 class Job:
-    path: Path  # an ONNX file of static shapes
+    path: Path  # an ONNX file of static shapes, in a temporary folder
     threads: int
     target: str = "host"
     precision: str = "fp32"

@@ -18,7 +18,14 @@ def build(job: Job, with_our_passes: bool) -> Run:
     os.environ["TOPHUB_LOCATION"] = "NONE"  # or relay.build downloads tuning logs
     threads.use(job.threads)
     source, target = onnx.load(job.path), targets.resolve(job.target, job.threads).tvm_target()
-    built = (_build_with_our_passes if with_our_passes else build_stock)(source, target)
+    if with_our_passes:
+        built = _build_with_our_passes(source, target)
+    else:
+        # The slowest build of all, and the same for any number of threads, so it is kept.
+        library = job.path.with_suffix(".stock.so")
+        if not library.exists():
+            build_stock(source, target).export_library(str(library))
+        built = tvm.runtime.load_module(str(library))
     names = [spec.name for spec in interface(source)[0]]
     return _graph_executor(built) if has_relay() else _virtual_machine(built, names)
 

@@ -69,17 +69,15 @@ def bench(
     results.require_folder(output)
     measured = []
     with Board(rpc, key, timeout) if rpc else nullcontext() as board:
-        runs = [
-            Settings(count, chosen, rounds, round_seconds, timeout, target, precision, db, board)
-            for count in threads or [targets.resolve(target).threads]
-        ]
-        for settings in runs:
-            result = benchmark(model, model.stem, settings, shapes, feeds, _show)
+        counts = threads or [targets.resolve(target).threads]
+        turns = rounds, round_seconds, timeout
+        settings = Settings(counts, chosen, *turns, target, precision, db, board)
+        for result in benchmark(model, model.stem, settings, shapes, feeds, _show):
             measured.append(result)
             print(f"\n{model.name} on {result.machine}; threads: {result.threads}\n")
             print(results.markdown(results.detail(result)), *results.notes([result]), sep="\n")
             if kernels:
-                options = {"threads": settings.threads, "precision": precision, "db": db}
+                options = {"threads": result.threads, "precision": precision, "db": db}
                 print("\n" + results.markdown(_kernel_table(model, target, shapes, **options)))
     print("\nWrote", " and ".join(map(str, results.write(measured, output, model.stem))))
 
