@@ -72,7 +72,7 @@ def _parse(document: dict[str, Any], stem: str) -> Profile:
         raise TvmExtError(f"format {version} is newer than this tvm-ext reads. Upgrade tvm-ext.")
     _require_known(document, ["format", *_SETTINGS, *_INHERITED, *_TABLES], "the top level")
     if type(version) is not int or version != FORMAT:
-        raise TvmExtError(f"a profile starts with `format = {FORMAT}`.")
+        raise TvmExtError(f"a profile starts with `format = {FORMAT}`, with no quotes around it.")
     found = {table: _entries(document, table) for table in _TABLES}
     if not any(found.values()):
         raise TvmExtError("the profile has no entries, so it would pass every model.")
