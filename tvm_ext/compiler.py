@@ -60,7 +60,7 @@ class _Computed:
 
         ours = op_type in anchors.ANCHORS or op_type in formula.TRANSLATIONS or op_type in WRITES
         decomposed = any(op_type in rule.op_types for rule in decompose.RULES)
-        schema = onnx.defs.get_schema(op_type)
+        schema: Any = onnx.defs.get_schema(op_type)
         undefined = not (schema.has_function or schema.has_context_dependent_function)
         return ours or decomposed or undefined or op_type in compat.backend().importable_ops()
 
@@ -120,7 +120,7 @@ def _options(target: Any, shapes: Any, batch: Any, threads: Any, *others: Any) -
     if batch is not None and (not isinstance(batch, int | np.integer) or batch < 1):
         raise TvmExtError(f"batch must be a whole number of at least 1, not {batch!r}.")
     shapes = {name: tuple(np.asarray(shape).tolist()) for name, shape in shapes.items()}
-    return _Options(targets.resolve(target, threads), shapes, batch and int(batch), *others)
+    return _Options(targets.resolve(target, threads), shapes, int(batch or 0) or None, *others)
 
 
 def _is_onnx(source: Any) -> bool:

@@ -66,7 +66,7 @@ def _wrap(
 
 
 def settled(module: Any) -> Any:
-    """The lifted module, once shape arithmetic is folded. Each size found may reveal further ones."""
+    """The lifted module, with shape arithmetic folded. Each size found may reveal more."""
     fold, before = graph_passes.fold_constants(), math.inf
     while True:
         with paused_collector():

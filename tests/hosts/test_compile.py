@@ -69,6 +69,13 @@ def test_fallbacks_join_the_static_program_and_are_reported():
     assert len(compiled.report.fallbacks) == 2
 
 
+def test_a_fallback_that_tvm_writes_as_raw_loops():
+    model = make_model(
+        "(float[4,3] x, float[2,3] u) => (float[4,3] y)", "y = ScatterND(x, i, u)", i=ints([2], [0])
+    )
+    assert check(model).kind != "vm"
+
+
 DYNAMIC = {
     "data-dependent shape": make_model(
         "(float[3,4] x) => (int64[2,?] y)",
@@ -97,7 +104,8 @@ def test_the_virtual_machine_runs_the_rest_with_our_kernels(name, tmp_path):
 
 
 def test_a_modules_computed_shapes_become_static():
-    half = "s{0} = Shape({0}) n{0} = Gather(s{0}, one) h{0} = Div(n{0}, two) {1} = Slice({0}, zero, h{0}, one)"
+    half = """s{0} = Shape({0}) n{0} = Gather(s{0}, one) h{0} = Div(n{0}, two)
+    {1} = Slice({0}, zero, h{0}, one)"""
     body = f"{half.format('x', 'a')} b = Exp(a) {half.format('b', 'y')}"
     constants = {"zero": ints(0), "one": ints(1), "two": ints(2)}
     model = make_model("(float[2,8] x) => (float[2,2] y)", body, **constants)

@@ -63,6 +63,16 @@ CASES = [
         'y = Resize<coordinate_transformation_mode="asymmetric", nearest_mode="floor">(x, , s)',
         s=np.float32([1, 1, 2, 3]),
     ),
+    case(
+        "q = QuantizeLinear(x, s, z) y = DequantizeLinear(q, s, z)",
+        s=np.float32(0.03),
+        z=np.uint8(9),
+    ),
+    case(
+        "q = QuantizeLinear(x, s, z) y = DequantizeLinear(q, s, z)",
+        s=VECTORS["s"],
+        z=np.int8([0, 1, -2, 3]),
+    ),
     case('y = DepthToSpace<blocksize=2, mode="CRD">(x)'),
 ]
 

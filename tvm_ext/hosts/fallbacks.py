@@ -28,7 +28,7 @@ class Lowering:
 
     def call(self, function: Any, inputs: list[Any], kind: Any) -> Any:
         """Add a call, and return its tensor or tuple of tensors."""
-        kinds = [kind] if isinstance(kind, Tensor) else list(kind)
+        kinds: list[Any] = [kind] if isinstance(kind, Tensor) else list(kind)
         if any(k.dims is None or None in k.dims for k in kinds):
             raise NeedsVm("the shape of its result depends on data")
         if "call_packed" in function.script():

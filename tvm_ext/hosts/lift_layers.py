@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
-from ..graph import require
+from ..graph import constant, dtype_of, require
 from .host_call import HostCall, ints, lifts, rank, sizes
 
 _RANKS = (1, 2, 3)
@@ -203,6 +203,23 @@ def _group_norm(c: HostCall) -> Any:
     normal = c.op("InstanceNormalization", grouped, *unit, epsilon=epsilon)
     scaled = c.op("Mul", c.op("Reshape", normal, ints(c.shape)), c.along(scale, 1))
     return c.op("Add", scaled, c.along(shift, 1))
+
+
+@lifts("qnn.quantize", "qnn.dequantize", "quantize", "dequantize")
+def _quantization(c: HostCall) -> Any:
+    x, scale, zero = c.tensors(3)
+    to_float = c.name.endswith("dequantize")
+    stored = str(dtype_of(x)) if to_float else c.dtype
+    real = c.dtype if to_float else str(dtype_of(x))
+    require(real == dtype_of(scale) == "float32", "it is not of floats")
+    require(stored in ("int8", "uint8") or (to_float and stored == "int32"), "ONNX has no such op")
+    # Relay keeps zero points as int32, and ONNX in the quantized type.
+    points: Any = constant(zero)
+    require(points is not None and (points.astype(stored) == points).all(), "it is out of range")
+    require(points.size == 1 or points.shape == sizes(scale), "the two have different axes")
+    points = np.broadcast_to(points.reshape(-1), max(sizes(scale), (1,))).astype(stored)
+    op_type = "DequantizeLinear" if to_float else "QuantizeLinear"
+    return c.op(op_type, x, scale, points.reshape(sizes(scale)), axis=c.attr("axis"))
 
 
 @lifts("nn.lrn")

@@ -330,7 +330,7 @@ def _pad(c: HostCall) -> Any:
     require(len(widths) == len(c.dims) and widths.min(initial=0) >= 0, "it crops")
     if mode != "constant":
         return c.op("Pad", c.x, ints(widths.T.ravel()), mode=mode)
-    fill = constant(c.args[1]) if len(c.args) > 1 else c.attr("pad_value")
+    fill: Any = constant(c.args[1]) if len(c.args) > 1 else c.attr("pad_value")
     require(fill is not None and np.size(fill) == 1, "the fill value is not constant")
     return c.op("Pad", c.x, ints(widths.T.ravel()), np.reshape(fill, ()).astype(c.dtype))
 

@@ -1,6 +1,7 @@
 """Replaces ops that neither a kernel nor TVM computes by their definitions in the ONNX standard."""
 
 from collections.abc import Container
+from typing import Any
 
 import onnx
 import onnx_ir as ir
@@ -53,7 +54,7 @@ def _is_wanted(node: ir.Node, computed: Container[str]) -> bool:
 
 
 def _definition(node: ir.Node, opset: int) -> onnx.FunctionProto | None:
-    schema = onnx.defs.get_schema(node.op_type, opset)
+    schema: Any = onnx.defs.get_schema(node.op_type, opset)
     if schema.has_context_dependent_function:
         if any(value is not None and value.type is None for value in node.inputs):
             return None

@@ -8,7 +8,7 @@ import onnx_ir as ir
 
 from ..errors import TvmExtError, suggest
 from ..graph import attribute, dtype_of, is_pure, opset_of, static_shape
-from ..graph.query import optional_operand, subgraphs
+from ..graph.query import is_constant, optional_operand, subgraphs
 from .stock_import import describe
 
 _PLAIN_KINDS = "biuf"
@@ -30,7 +30,7 @@ def require_known_ops(graph: ir.Graph) -> None:
 
 
 def require_settled_meaning(graph: ir.Graph) -> None:
-    """ONNX changed these forms of Attention within one opset, so a file does not say which it is."""
+    """ONNX redefined these forms of Attention within one opset, so they are ambiguous."""
     for node in graph.all_nodes():
         if node.op_type != "Attention":
             continue
@@ -85,9 +85,22 @@ def _set(name: str, *sound: Any) -> Flaw:
     return flaw
 
 
+def _variable(*positions: int) -> Flaw:
+    """One of these inputs is given, but not as a constant."""
+
+    def flaw(node: ir.Node, _: bool) -> str:
+        given = [optional_operand(node, position) for position in positions]
+        names = [value.name for value in given if value is not None and not is_constant(value)]
+        return f"takes {names[0]!r} as a variable" if names else ""
+
+    return flaw
+
+
 # By op and then by host, with "" for both. Each was found with benchmarks/node_tests.py.
 _FLAWS: dict[str, dict[str, list[Flaw]]] = {
     "BatchNormalization": {"": [_set("training_mode", 0)]},
+    "NonMaxSuppression": {"relax": [_variable(2, 3, 4)]},
+    "RoiAlign": {"": [_set("mode", "avg")]},
 }
 
 

@@ -19,6 +19,8 @@ from .stock_import import checked_names, checked_shape, checked_weight, importer
 
 # The PrimFuncs that Relax's ONNX importer makes instead of calling an operator.
 _IMPORTERS_OWN = re.compile(r"(einsum|flip|m..imum|(\w+_)?pad|(dyn_)?tile|resize\dd(_dyn)?)\d*")
+# FuseTIR loses the function that computes this operator's shape.
+_NOT_FUSIBLE = ["relax.dynamic_strided_slice"]
 
 
 def _frontend() -> Any:
@@ -57,7 +59,7 @@ def _legalized(module: Any, cpu: Any, skipped: list[str]) -> Any:
         module[name] = function.with_attr("op_pattern", OPAQUE_PATTERN)
     passes = relax.transform
     steps = [relax.backend.DispatchSampling(), relax.backend.DispatchSortScan()]
-    steps += [passes.LegalizeOps(skip_ops=skipped), passes.AnnotateTIROpPattern()]
+    steps += [passes.LegalizeOps(skip_ops=[*skipped, *_NOT_FUSIBLE]), passes.AnnotateTIROpPattern()]
     with tvm.target.Target(cpu.tvm_target()):
         module = tvm.transform.Sequential([*steps, passes.FuseOps(), passes.FuseTIR()])(module)
     for var, function in list(module.functions.items()):
@@ -85,7 +87,7 @@ def bound(module: Any, params: Mapping[str, Any], shapes: Mapping[str, Any]) -> 
         params, main = {**dict(attached), **params}, main.without_attr("params")
     checked_names(params, by_name, "parameter")
     checked_names(shapes, by_name.keys() - params.keys(), "input")
-    sizes = {}
+    sizes: dict[Any, int] = {}
     for name, shape in shapes.items():
         ty = by_name[name].ty
         shape = checked_shape(name, shape, kind_of(ty).dims)
@@ -119,13 +121,24 @@ def lower(module: Any, inputs: list[ir.Value], cpu: Any, lowering: Lowering) -> 
         if isinstance(expr, relax.TupleGetItem):
             return tensor(expr.tuple_value)[expr.index]
         if isinstance(expr, relax.Call) and getattr(expr.op, "name", "") == "relax.call_tir":
-            return lowering.call(module[expr.args[0]], tensor(expr.args[1]), kind_of(expr.ty))
+            return lowering.call(
+                _without_offsets(module[expr.args[0]]), tensor(expr.args[1]), kind_of(expr.ty)
+            )
         raise NeedsVm("Relax computes it as the model runs")
 
     for block in main.body.blocks:
         for binding in block.bindings:
             tensors[binding.var] = tensor(binding.value)
     return tensor(main.body.body)
+
+
+def _without_offsets(function: Any) -> Any:
+    """Extern ops take each buffer's offset from the caller, and ours pass bare pointers."""
+    offsets = [buffer.elem_offset for buffer in function.params]
+    if not any(map(tvm.ir.is_prim_var, offsets)):
+        return function
+    plain = {b: tirx.decl_buffer(b.shape, b.dtype, b.name) for b in function.params}
+    return function.specialize(plain)
 
 
 def import_graph(graph: ir.Graph) -> Any:

@@ -44,7 +44,7 @@ def _spread(schedule: Any, block: Any, cpu: Any) -> None:
     loops, kinds = schedule.get_loops(block), _is_spatial(schedule, block)
     if len(loops) != len(kinds) or not any(kinds):
         return
-    extents = [getattr(schedule.get(loop).extent, "value", None) for loop in loops]
+    extents: list[Any] = [getattr(schedule.get(loop).extent, "value", None) for loop in loops]
     spatial = [(loop, n) for loop, n, kind in zip(loops, extents, kinds) if kind]
     spatial = [pair for pair in spatial if pair[1] != 1] or spatial
     outer, (last, length) = [loop for loop, _ in spatial[:-1]], spatial[-1]

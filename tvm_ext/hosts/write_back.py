@@ -96,7 +96,7 @@ class Writer(ABC):
             if origin is not None and sources is not None:
                 results = self._replay(origin, sources, node)
             else:
-                results = self._convert(node)
+                results = list(self._convert(node))
             self.natives.update(zip(node.outputs, results))
         self.span = None
         return [self.native(value) for value in graph.outputs]
