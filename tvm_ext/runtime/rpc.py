@@ -159,7 +159,8 @@ class RemoteModel(Model):
 
     def _job(self, feeds: Feeds) -> rpc_client.Job:
         inputs = dict(zip((spec.name for spec in self.inputs), self.checked(feeds)))
-        return rpc_client.Job(self._handle, self.cpu.threads, inputs, self.outputs)
+        outputs = [(spec.shape, spec.dtype) for spec in self.outputs]
+        return rpc_client.Job(self._handle, self.cpu.threads, inputs, outputs)
 
     def run(self, feeds: Feeds) -> list[np.ndarray]:
         return self._board.call("running the model", rpc_client.run, self._job(feeds))

@@ -1,5 +1,6 @@
 """The child process that speaks TVM's RPC for a `Board`. Each function is one bounded step."""
 
+import math
 import os
 import re
 import socket
@@ -14,7 +15,6 @@ from typing import Any, Protocol
 import numpy as np
 
 from ..errors import TvmExtError, suggest
-from .model import TensorSpec
 
 SAME_TVM = "Install the same TVM release on the board as on this machine."
 # The generations encode arguments differently, so the greeting fails with this in its message.
@@ -29,7 +29,7 @@ class Job:
     handle: int
     threads: int
     inputs: dict[str, np.ndarray]
-    outputs: tuple[TensorSpec, ...]
+    outputs: list[tuple[tuple[int, ...], np.dtype]]  # each one's shape and dtype
 
 
 class Loaded(Protocol):
@@ -143,7 +143,7 @@ class _Ours:
     def _call(self, job: Job) -> list[Any]:
         # One spare byte, as a tensor may be empty.
         flat = [np.frombuffer(array.tobytes() + b"\0", np.uint8) for array in job.inputs.values()]
-        flat += [np.zeros(spec.nbytes + 1, np.uint8) for spec in job.outputs]
+        flat += [np.zeros(math.prod(s) * dtype.itemsize + 1, np.uint8) for s, dtype in job.outputs]
         tensors = [self._client.tensor(array) for array in flat]
         if self._module["tvm_ext_main"](*tensors):
             raise TvmExtError("the board cannot load the weights. Check its free memory.")
@@ -152,8 +152,8 @@ class _Ours:
     def run(self, job: Job) -> list[np.ndarray]:
         results = self._call(job)[len(job.inputs) :]
         return [
-            tensor.numpy()[:-1].view(spec.dtype).reshape(spec.shape)
-            for tensor, spec in zip(results, job.outputs)
+            tensor.numpy()[:-1].view(dtype).reshape(shape)
+            for tensor, (shape, dtype) in zip(results, job.outputs)
         ]
 
     def time(self, job: Job, milliseconds: int) -> float:
