@@ -94,6 +94,9 @@ def lower_to_c_function(name: str, function: Any, target: dict[str, Any]) -> Any
         else:
             module = tvm.lower(module)
     body = module[name].body
+    for buffer in buffers_of(module[name]):
+        if isinstance(offset := buffer.elem_offset, tir.Var):  # as te.extern leaves it
+            body = bind(offset, tir.IntImm(offset.ty.dtype if _HAS_TIRX else offset.dtype, 0), body)
     for key, value in (("device_type", 1), ("device_id", 0)):
         body = tir.AttrStmt("default", key, tir.IntImm("int32", value), body)
     module = tvm.IRModule({name: c_function(name, buffers_of(module[name]), [], body)})

@@ -164,7 +164,8 @@ def test_bfloat_weights_are_close_but_not_the_default():
 
 def test_layout_is_kept_from_layer_to_layer():
     body = """a = Conv<pads=[1, 1, 1, 1]>(x, w1) r = Relu(a) p = MaxPool<kernel_shape=[2, 2]>(r)
-        b = Conv(p, w2) s = Add(b, p) j = Concat<axis=1>(s, p) m = GlobalAveragePool(j) y = Flatten(m)"""
+        b = Conv(p, w2) s = Add(b, p) j = Concat<axis=1>(s, p)
+        m = GlobalAveragePool(j) y = Flatten(m)"""
     model = model_of(body, {"x": [1, 3, 13, 13]}, w1=weights(17, 3, 3, 3), w2=weights(17, 17, 1, 1))
     kinds = [kernel.split()[0] for kernel in check(*model, described())]
     assert kinds == ["conv", "max", "conv", "copy", "sum+div"]

@@ -63,7 +63,7 @@ def test_a_wrong_candidate_is_not_kept(tmp_path, monkeypatch):
 
 def test_records_for_another_target_are_refused(tmp_path):
     write_records(tmp_path, described(threads=7), {})
-    with pytest.raises(tvm_ext.TvmExtError, match="7 thread.*none for this target"):
+    with pytest.raises(tvm_ext.TvmExtError, match=r"7 thread.*none for this target"):
         tvm_ext.compile(MODEL, threads=1, db=tmp_path)
 
 

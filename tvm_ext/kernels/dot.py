@@ -33,7 +33,7 @@ class Dot:
         return lanes_of(cpu, integer=self.total == "int32")
 
     def declare(self, b: Builder) -> None:
-        """Wrap the intrinsic in LLVM IR: TIR lacks its types, and IR text is upgraded on reading."""
+        """Wrap the intrinsic in LLVM IR: TIR lacks its types, and LLVM upgrades old IR text."""
         if not self.instruction:
             return
         lanes = self.lanes(b.cpu)

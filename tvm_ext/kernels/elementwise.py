@@ -241,7 +241,7 @@ class _Nest:
         start = Value.of(identity_of(reduction.op, reduction.dtype), reduction.dtype)
         return {(chain, width): self.b.register(start, width) for chain, width in slots}
 
-    def _across_lanes(self, reduction: Term, parts: list[Register]) -> Value:
+    def _across_lanes(self, reduction: Term, parts: list[Value]) -> Value:
         b = self.b
 
         def combine(x: Value, y: Value) -> Value:

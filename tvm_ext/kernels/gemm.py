@@ -34,7 +34,7 @@ StartRow = Callable[[IndexLike, IndexLike], Callable[[int, Value], None]]
 class Tap(NamedTuple):
     """One loop of the summation: its length in dot steps, and how far the data move in each."""
 
-    count: int
+    length: int
     stride: int
 
 
@@ -100,7 +100,7 @@ class Tiling:
         return total
 
     def pack(self, matrix: np.ndarray) -> np.ndarray:
-        """[..., taps, channels, columns] as [..., panel, tap, step, column, depth], flat at the end."""
+        """[..., taps, channels, columns] as [..., panel × tap × step × column × depth]."""
         *outer, taps, channels, columns = matrix.shape
         depth, padded = self.dot.depth, self.padded(columns)
         steps = ceil_div(channels, depth)
@@ -178,18 +178,18 @@ class Tiling:
                     for total, column in zip(totals, columns):
                         total.set(dot.step(total, value, column))
 
-        steps = math.prod(tap.count for tap in taps)
+        steps = math.prod(tap.length for tap in taps)
         outer, moves = list(taps), [0]
-        while outer and outer[-1].count * len(moves) <= _MOST_UNROLLED:
+        while outer and outer[-1].length * len(moves) <= _MOST_UNROLLED:
             count, stride = outer.pop()
             moves = [i * stride + move for i in range(count) for move in moves]
         count, stride = outer.pop() if outer else Tap(1, 0)
         unroll = max(1, _UNROLL // len(moves))
-        for at in b.loops([tap.count for tap in outer]):
+        for at in b.loops([tap.length for tap in outer]):
             data = dot_product(at, [tap.stride for tap in outer])
             step: IndexLike = 0
             for coordinate, tap in zip(at, outer):
-                step = step * tap.count + coordinate
+                step = step * tap.length + coordinate
             for first, length in _unrolled(b, count, unroll):
                 group = [i * stride + move for i in range(length) for move in moves]
                 run(data + first * stride, (step * count + first) * len(moves), group)
@@ -234,7 +234,7 @@ class Tiling:
         """Multiply so many rows, each found by the given function, by one panel."""
         count, row_start = rows
         tiles = self.tile_count(count, panel.vectors)
-        size = math.prod(tap.count for tap in taps) * self.dot.depth * panel.vectors * self.lanes
+        size = math.prod(tap.length for tap in taps) * self.dot.depth * panel.vectors * self.lanes
         for number, first, height in self.row_tiles(b, count, panel.vectors):
             tile = self.start(b, height, panel.vectors, bias)
             starts = [row_start(first + i) for i in range(height)]

@@ -5,7 +5,7 @@ import math
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
-from typing import Any, NamedTuple, Union
+from typing import Any, ClassVar, NamedTuple, Union
 from weakref import WeakValueDictionary
 
 import numpy as np
@@ -24,7 +24,7 @@ REDUCTIONS = {"sum": "add", "product": "mul", "largest": "max", "smallest": "min
 class Term:
     """A node of a formula. Equal terms are the same object."""
 
-    _interned: WeakValueDictionary[str, "Term"] = WeakValueDictionary()
+    _interned: ClassVar[WeakValueDictionary[str, "Term"]] = WeakValueDictionary()
     op: str
     args: tuple["Term", ...]
     dtype: str

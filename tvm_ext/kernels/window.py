@@ -191,7 +191,8 @@ class Window(Tunable):
         top = strip * self.strip
         for y in b.loop(b.min(self.strip, rows.output - top), top):
             origin = y * rows.stride - rows.before
-            begin, end = 0, rows.kernel
+            begin: IndexLike = 0
+            end: IndexLike = rows.kernel
             if rows.padded:
                 begin = b.divide(b.max(0 - origin, 0) + (rows.dilation - 1), rows.dilation)
                 left = b.max(rows.size - origin, 0) + (rows.dilation - 1)

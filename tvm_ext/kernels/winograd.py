@@ -54,7 +54,8 @@ def _combine(b: Builder, row: Sequence[float], values: Sequence[Value]) -> Value
 
 def _transform_data(b: Builder, outputs: int, values: Sequence[Value]) -> list[Value]:
     """Rows for the points p and -p differ only in the signs of alternate columns."""
-    matrix, results = _matrices(outputs)[0], []
+    matrix = _matrices(outputs)[0]
+    results: list[Value] = []
     signs = (-1.0) ** (np.arange(len(matrix)) + len(matrix))
     while len(results) < len(matrix):
         row, following = matrix[len(results)], matrix[(len(results) + 1) % len(matrix)]
@@ -253,14 +254,14 @@ class Winograd(Tunable):
         for count, start in ((begin, 0), (self.height + 2 - end, end)):
             for i in b.loop(count, start):
                 fill(b, [span * slot], (half_done + i * (span * slot), [1]), 0, lanes)
-        for j in b.loop(span):
+        for across in b.loop(span):
             for channel, width in vectors(b, layer.channels, lanes):
-                at = half_done + j * slot + channel
+                at = half_done + across * slot + channel
                 values = [
                     b.keep((at + i * span * slot).load(width)) for i in range(self.height + 2)
                 ]
                 for i, value in enumerate(_transform_data(b, self.height, values)):
-                    (data + (i * span + j) * pitch + channel).store(value)
+                    (data + (i * span + across) * pitch + channel).store(value)
 
     def _multiply(
         self,
@@ -302,19 +303,19 @@ class Winograd(Tunable):
         span, pitch = self.width + 2, self._pitch(tiling.width, products.dtype)
         image, y, x = b.unravel(tile, self._grid)
         top, left = y * self.height, x * self.width
-        for j in b.loop(span):
-            for column in range(0, panel.width, tiling.lanes):
-                at = products + j * pitch + column
+        for across in b.loop(span):
+            for offset in range(0, panel.width, tiling.lanes):
+                at = products + across * pitch + offset
                 values = [
                     b.keep((at + i * span * pitch).load(tiling.lanes))
                     for i in range(self.height + 2)
                 ]
                 for i, value in enumerate(_transform_products(b, self.height, values)):
-                    (half_back + (i * span + j) * tiling.width + column).store(value)
+                    (half_back + (i * span + across) * tiling.width + offset).store(value)
         always = (columns.output - 1) % self.width + 1
-        for i in b.loop(b.min(self.height, rows.output - top)):
+        for down in b.loop(b.min(self.height, rows.output - top)):
             for column, width in vectors(b, panel.width, tiling.lanes):
-                at = half_back + i * (span * tiling.width) + column
+                at = half_back + down * (span * tiling.width) + column
                 values = [b.keep((at + j * tiling.width).load(width)) for j in range(span)]
                 channel = panel.first + column
                 bias = b.keep((io[BIAS] + channel).load(width))
@@ -322,5 +323,5 @@ class Winograd(Tunable):
                     for _ in [None] if j < always else b.when(left + j, columns.output):
                         total = b.keep((value if self._gain == 1 else value >> 2) + bias)
                         epilogue.write(
-                            b, epilogue.at(io, [image, top + i, left + j]), channel, total
+                            b, epilogue.at(io, [image, top + down, left + j]), channel, total
                         )

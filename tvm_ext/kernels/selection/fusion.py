@@ -63,10 +63,10 @@ def _join_attention(lowering: Lowering, groups: list[Group]) -> list[Group]:
             continue
         by_rows = softmax.shape == shape and softmax.axes == (len(shape) - 1,)
         left_only = {use[:2] for use in softmax.result.uses()} == {(second.anchor, 0)}
-        if by_rows and left_only and shape_of(second.result)[:-1] == shape[:-1]:
-            if not joined & {softmax}:
-                second.scores = first, softmax
-                joined |= {first, softmax}
+        same_batch = shape_of(second.result)[:-1] == shape[:-1]
+        if by_rows and left_only and same_batch and softmax not in joined:
+            second.scores = first, softmax
+            joined |= {first, softmax}
     return [group for group in groups if group not in joined]
 
 
@@ -111,6 +111,7 @@ def _formulas(lowering: Lowering, nodes: Sequence[ir.Node]) -> list[Group]:
                     rows[output] = rows[value]
 
     groups: dict[ir.Node, Group] = {}
+    axes: tuple[int, ...] | None
     for node in reversed(nodes):
         output = node.outputs[0]
         if is_reduction(node):

@@ -128,7 +128,7 @@ def _counts(node: ir.Node, axes: tuple[Axis, ...]) -> np.ndarray:
         taps = starts + np.arange(axis.kernel) * axis.dilation
         inside = taps < axis.size + after if with_pads else (taps >= 0) & (taps < axis.size)
         counts = np.multiply.outer(counts, inside.sum(1))
-    return counts.flat[0] if (counts == counts.flat[0]).all() else counts
+    return np.array(counts.flat[0]) if (counts == counts.flat[0]).all() else counts
 
 
 def _slide(lowering: Lowering, group: Group, kind: Any, product: Product, read: Term) -> None:

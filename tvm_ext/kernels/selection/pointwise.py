@@ -4,6 +4,7 @@ import math
 import operator
 from collections.abc import Callable
 from functools import reduce
+from typing import Any
 
 import numpy as np
 import onnx_ir as ir
@@ -35,7 +36,7 @@ def _unary(name: str) -> Callable[[Term], Term]:
 
 
 # Functions of one float. Keyword parameters are the op's attributes, with their defaults.
-ACTIVATIONS: dict[str, Callable[..., Term]] = {
+ACTIVATIONS: dict[str, Any] = {
     **{op: _unary(op.lower()) for op in ("Exp", "Log", "Sqrt", "Tanh", "Sigmoid", "Erf")},
     **{op: _unary(op.lower()) for op in ("Floor", "Ceil", "Sin", "Cos")},
     "Round": _unary("nearbyint"),
