@@ -75,17 +75,26 @@ def _trim(home: Path, limit: int) -> None:
 
 def _key(source: Any, options: Mapping[str, Any]) -> str | None:
     """None if some input cannot be hashed. If it cannot be read either, the build will say so."""
-    if not all(isinstance(options[name], str | os.PathLike | None) for name in ("profile", "db")):
+    profile, records = options["profile"], options["db"]
+    if not _is_built_in(profile) or not isinstance(records, str | os.PathLike | None):
         return None
     cpu = options["cpu"]
     settings = {**options, "cpu": asdict(cpu) | {"features": sorted(cpu.features)}}
     try:
         parts = [_tools(), repr(settings), *_model_digests(source)]
-        for name in filter(None, (options["profile"], options["db"])):
-            parts += _digests(Path(name))
+        parts += [os.environ.get("CC", ""), *([] if records is None else _digests(Path(records)))]
     except (OSError, ValueError):
         return None
     return hashlib.sha256(repr(parts).encode()).hexdigest()
+
+
+def _is_built_in(profile: Any) -> bool:
+    """Only these profiles are part of our own source."""
+    if not isinstance(profile, str):
+        return profile is None
+    from .profiles import BUILT_IN
+
+    return profile.partition(":")[0].lower() in BUILT_IN and not os.path.exists(profile)
 
 
 def _model_digests(source: Any) -> Iterator[str]:

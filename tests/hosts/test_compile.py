@@ -10,7 +10,7 @@ import pytest
 import tvm_ext
 from support import assert_close, make_model, random_inputs, reference, weights
 from support.hosts import stock_module
-from tvm_ext import TvmExtError, compiler
+from tvm_ext import TvmExtError, compiler, profiles
 
 
 def ints(*values):
@@ -193,6 +193,13 @@ def test_the_cache_sees_external_data(builds, tmp_path):
         onnx.save(dense(seed), tmp_path / "m.onnx", save_as_external_data=True, location="weights")
         assert_close(tvm_ext.compile(tmp_path / "m.onnx").run(feeds), reference(dense(seed), feeds))
     assert len(builds) == 2
+
+
+def test_a_users_profile_is_never_cached(builds, tmp_path):
+    (tmp_path / "my.toml").write_bytes(profiles.BUILT_IN["snpe"].read_bytes())
+    for profile in ("snpe", "snpe", tmp_path / "my.toml", tmp_path / "my.toml"):
+        check(dense(), profile=profile)
+    assert len(builds) == 3
 
 
 def test_a_damaged_entry_is_rebuilt_and_the_size_is_bounded(builds, tmp_path, monkeypatch):

@@ -73,6 +73,7 @@ CASES = [
         s=VECTORS["s"],
         z=np.int8([0, 1, -2, 3]),
     ),
+    case("y = SpaceToDepth<blocksize=2>(x)", "1,3,4,6"),
     case('y = DepthToSpace<blocksize=2, mode="CRD">(x)'),
 ]
 

@@ -236,6 +236,12 @@ def _depth_to_space(c: HostCall) -> Any:
     return c.op("DepthToSpace", c.x, blocksize=size, mode=mode)
 
 
+@lifts("nn.space_to_depth")
+def _space_to_depth(c: HostCall) -> Any:
+    require(c.attr("layout") == "NCHW", "it is not NCHW")
+    return c.op("SpaceToDepth", c.x, blocksize=c.attr("block_size"))
+
+
 @lifts(*(f"image.resize{n}d" for n in _RANKS), "nn.upsampling")
 def _resize(c: HostCall) -> Any:
     x, layout, result = _channels_first(c)
