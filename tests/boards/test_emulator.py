@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from benchmarks.instructions import count
-from benchmarks.models import classifier, recurrent
+from benchmarks.models import classifier, quantize, recurrent
 from support import assert_close, make_model, weights
 from tvm_ext.errors import TvmExtError
 from tvm_ext.runtime.emulator import emulate, qemu_command
@@ -21,7 +21,7 @@ def check(case, target, **options):
     return compiled
 
 
-@pytest.mark.parametrize("target", ["cortex-a72", "cortex-a76", "hexagon-v66", "x86-avx2"])
+@pytest.mark.parametrize("target", ["cortex-a72", "hexagon-v66", "x86-avx2"])
 def test_named_targets(net, target):
     check(net, target)
 
@@ -47,6 +47,15 @@ def test_fallback_ops(make_case, target):
         axis=np.int64(1),
     )
     assert check(make_case(proto), target).report.fallbacks
+
+
+@pytest.mark.parametrize("target", ["cortex-a76", "hexagon-v66"])
+def test_dot_product_instructions(make_case, target):
+    proto = make_model(
+        "(float[1,8,3,3] x) => (float[1,32,1,1] y)", "y = Conv(x, w)", w=weights(32, 8, 3, 3)
+    )
+    case = make_case(quantize(proto))
+    assert_close(emulate(case.compiled(target=target)).run(case.feeds), case.expected, 2 / 127)
 
 
 def test_instruction_counts_repeat(net):

@@ -141,9 +141,9 @@ def test_save_and_load(net, tmp_path, count):
     )
 
 
-def test_one_thread_needs_no_tvm(saved):
+def test_one_thread_needs_no_tvm_or_onnx(saved):
     code = f"""
-import sys; sys.modules["tvm"] = None
+import sys; sys.modules["tvm"] = sys.modules["onnx"] = None
 import numpy, tvm_ext
 model = tvm_ext.load({str(saved)!r})
 print(model.run({{s.name: numpy.zeros(s.shape, s.dtype) for s in model.inputs}})[0].tolist())

@@ -4,18 +4,23 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping
 from dataclasses import asdict, dataclass
-from typing import Any, ClassVar
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, ClassVar, TypeAlias
 
 import ml_dtypes  # noqa: F401  (it teaches NumPy names such as "bfloat16")
 import numpy as np
 
 from ..errors import TvmExtError, suggest
 from ..files import PathLike
-from ..graph.report import Event, Report
 from ..targets import Cpu, machine
 from . import container
 
+if TYPE_CHECKING:
+    from ..graph.report import Report
+
 Feeds = Mapping[str, Any]
+# A report, or its events as a file holds them.
+ReportLike: TypeAlias = "Report | list[dict[str, Any]]"
 
 
 @dataclass(frozen=True)
@@ -45,12 +50,25 @@ class Model(ABC):
     kind: ClassVar[str]
 
     def __init__(
-        self, cpu: Cpu, inputs: Iterable[TensorSpec], outputs: Iterable[TensorSpec], report: Report
+        self,
+        cpu: Cpu,
+        inputs: Iterable[TensorSpec],
+        outputs: Iterable[TensorSpec],
+        report: ReportLike,
     ) -> None:
         self.cpu = cpu
         self.inputs = tuple(inputs)
         self.outputs = tuple(outputs)
-        self.report = report
+        self._report = report
+
+    @cached_property
+    def report(self) -> "Report":
+        """Made on demand: it imports ONNX, which a process that only runs a model can spare."""
+        from ..graph.report import Event, Report
+
+        if isinstance(self._report, Report):
+            return self._report
+        return Report([Event(**event) for event in self._report])
 
     @abstractmethod
     def run(self, feeds: Feeds) -> list[np.ndarray]:
@@ -159,8 +177,7 @@ def read(path: PathLike) -> Model:
         ]
         for side in ("inputs", "outputs")
     )
-    report = Report([Event(**event) for event in header["events"]])
-    parts = (cpu, inputs, outputs, report, header["details"], sections)
+    parts = (cpu, inputs, outputs, header["events"], header["details"], sections)
     if header["kind"] == "vm":
         from .vm import VmModel
 

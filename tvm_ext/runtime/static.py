@@ -13,11 +13,10 @@ from typing import Any
 import numpy as np
 
 from ..errors import TvmExtError
-from ..graph.report import Report
 from ..targets import Cpu
 from . import memory, threads
 from .link import Code, link_shared
-from .model import Feeds, Model, TensorSpec, require_runs_here
+from .model import Feeds, Model, ReportLike, TensorSpec, require_runs_here
 
 _addressof = ctypes.addressof
 _first_byte: Any = ctypes.c_char.from_buffer
@@ -45,7 +44,7 @@ class StaticModel(Model):
         cpu: Cpu,
         inputs: Iterable[TensorSpec],
         outputs: Iterable[TensorSpec],
-        report: Report,
+        report: ReportLike,
         code: Code,
         weights: np.ndarray,
         shared: bytes | None = None,
@@ -113,7 +112,7 @@ class StaticModel(Model):
         cpu: Cpu,
         inputs: Iterable[TensorSpec],
         outputs: Iterable[TensorSpec],
-        report: Report,
+        report: ReportLike,
         details: dict[str, Any],
         sections: dict[str, memoryview],
     ) -> "StaticModel":

@@ -10,8 +10,24 @@ from dataclasses import replace
 
 from .cpu import Cpu
 
-# Loop idioms would become calls into the Hexagon SDK's runtime library.
-FLAGS = ("-Wno-override-module", "-mllvm", "-disable-memmove-idiom", "-ffp-contract=fast")
+_BACKEND_OPTIONS = (
+    # It would turn loops into calls to the Hexagon SDK's runtime library.
+    "-disable-memmove-idiom",
+    # Scalar clean-ups whose time grows with the square of a block, and unrolled tiles are long.
+    "-hexagon-insert=false",
+    "-hexagon-bit=false",
+    "-hexagon-mux=false",
+    "-hexagon-cext=false",
+    "-hexagon-loop-resched=false",
+    "-hexagon-opt-spill=false",
+    "-rdf-opt=false",
+    "-disable-hexagon-amodeopt",
+)
+FLAGS = (
+    "-Wno-override-module",
+    "-ffp-contract=fast",
+    *(word for option in _BACKEND_OPTIONS for word in ("-mllvm", option)),
+)
 
 _TARGET_LINE = re.compile(r"^target (?:triple|datalayout) = .*$", re.MULTILINE)
 _TARGET_ATTRIBUTE = re.compile(r'"(?:target-cpu|target-features)"="[^"]*"')
