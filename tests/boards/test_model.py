@@ -1,3 +1,4 @@
+import multiprocessing
 import os
 import struct
 import subprocess
@@ -111,6 +112,18 @@ def test_a_small_pool_left_by_other_code_is_not_used(monkeypatch):
 
     with ThreadPoolExecutor(1) as fresh:
         assert fresh.submit(sizes).result() == (1, 2)
+
+
+@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+def test_a_forked_child_runs(net):
+    def check():
+        assert_close(net.compiled(threads=2).run(net.feeds), net.expected)
+
+    check()
+    child = multiprocessing.get_context("fork").Process(target=check, daemon=True)
+    child.start()
+    child.join(60)
+    assert child.exitcode == 0
 
 
 @pytest.mark.parametrize(("size", "alignment"), [(0, 1), (5, 128), (3 << 20, 2 << 20)])

@@ -1,5 +1,6 @@
 """Sizing TVM's thread pool. Each calling thread has a pool of its own."""
 
+import os
 import threading
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
@@ -14,17 +15,28 @@ SHARE_LISTED_CPUS = -3
 class _Pool(threading.local):
     asked = 0
     granted = 0
+    is_orphaned = False
     stand_in: ThreadPoolExecutor | None = None
 
 
 _pool = _Pool()
 
 
+def _after_fork() -> None:
+    """A child inherits the pool but not its workers, and would wait for them for ever."""
+    _pool.is_orphaned, _pool.stand_in = bool(_pool.asked), None
+
+
+os.register_at_fork(after_in_child=_after_fork)
+
+
 def use(threads: int) -> bool:
     """Give the calling thread's pool `threads` workers, or one per CPU if there are fewer CPUs.
 
-    False means that other TVM code has already made a smaller pool here, which cannot grow.
+    False means that other TVM code has made a smaller pool here, or that a fork has broken it.
     """
+    if _pool.is_orphaned:
+        return False
     if _pool.asked != threads:
         import tvm
 
