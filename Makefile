@@ -29,7 +29,7 @@ bench: .venv-$(TVM)/for-bench
 	.venv-$(TVM)/bin/python -m benchmarks $(SUITE) $(ARGS)
 
 install = $(PYTHON) -m venv $(@D) && $(@D)/bin/python -m pip install \
-	--quiet --disable-pip-version-check --no-compile --editable ".[$(1)]"
+	--quiet --disable-pip-version-check --editable ".[$(1)]"
 
 .venv-%/for-bench: pyproject.toml setup.py
 	$(call install,$(EXTRAS_$*))
