@@ -115,6 +115,7 @@ def has_a_witness(case: Path, inputs: list[Any], outputs: list[Any]) -> bool:
 def judge(system: str, case: Path) -> tuple[str, str]:
     from tvm_ext import TvmExtError
 
+    run = None
     try:
         run, graph = SYSTEMS[system](case / "model.onnx"), onnx.load(case / "model.onnx").graph
         for folder in sorted(case.glob("test_data_set_*")):
@@ -123,7 +124,7 @@ def judge(system: str, case: Path) -> tuple[str, str]:
             if found := difference(outputs, list(stored(folder, "output", graph.output))):
                 return "disputed" if has_a_witness(case, inputs, outputs) else "wrong", found
     except TvmExtError as error:
-        return "refused", str(error)
+        return "refused" if run is None else "exception", str(error)
     except Exception as error:
         return "exception", f"{type(error).__name__}: {str(error).strip()[-300:]}"
     return "passed", ""

@@ -183,11 +183,10 @@ def _prepare_onnx(source: Any, options: _Options) -> _Prepared:
     expand_definitions(model, _Computed())
     for each in options.passes():
         each.run(graph)
+    refusals.require_sound_fallbacks(graph, compat.HOST_NAME)
     try:
-        refusals.require_sound_fallbacks(graph, compat.HOST_NAME, on_vm=False)
         return _static(Lifted("main", graph), options.cpu)
     except NeedsVm as reason:
-        refusals.require_sound_fallbacks(graph, compat.HOST_NAME, on_vm=True)
         inputs, outputs = (
             [_spec(value) for value in side] for side in (graph.inputs, graph.outputs)
         )

@@ -153,6 +153,13 @@ def test_batch():
         (dense(), {"params": {}}, "holds its own weights"),
         (make_model("(float[2] x) => (float[2] y)", "y = Rellu(x)"), {}, "Did you mean 'Relu'"),
         (make_model("(float[2] x) => (float[2] y)", "y = RandomNormalLike(x)"), {}, "is random"),
+        (
+            make_model(
+                "(float[4] x, float[1] s) => (float[?] y)", "y = Resize<antialias=1>(x, , s)", 18
+            ),
+            {},
+            "has antialias=1",
+        ),
         (make_model("(string[2] x) => (string[2] y)", "y = Identity(x)"), {}, "STRING"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",

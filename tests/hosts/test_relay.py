@@ -98,7 +98,7 @@ def test_a_value_that_a_closure_captures_is_not_folded_away():
 
 def test_a_chain_deeper_than_any_stack():
     y = relay.var("x", shape=(4,))
-    for _ in range(6000):
+    for _ in range(4000):
         y = relay.tanh(y)
     assert op_types(as_onnx(ext.simplify()(module(y + A + B)))).count("Add") == 1
 

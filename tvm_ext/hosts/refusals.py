@@ -12,9 +12,10 @@ from ..graph.query import is_constant, optional_operand, subgraphs
 from .stock_import import describe
 
 _PLAIN_KINDS = "biuf"
+_MOST_UNROLLED_STEPS = 32
 
-# Of a node, and whether it goes to the virtual machine: what is wrong with it, or "".
-Flaw = Callable[[ir.Node, bool], str]
+# What is wrong with a node, or "".
+Flaw = Callable[[ir.Node], str]
 
 
 def require_known_ops(graph: ir.Graph) -> None:
@@ -71,14 +72,14 @@ def require_plain_interface(graph: ir.Graph) -> None:
             )
 
 
-def _is_random(node: ir.Node, _: bool) -> str:
+def _is_random(node: ir.Node) -> str:
     return "" if subgraphs(node) or is_pure(node) else "is random, or may be in training mode"
 
 
 def _set(name: str, *sound: Any) -> Flaw:
     """The attribute has a value other than these. The first is its default."""
 
-    def flaw(node: ir.Node, _: bool) -> str:
+    def flaw(node: ir.Node) -> str:
         value = attribute(node, name, sound[0])
         return "" if value in sound else f"has {name}={value!r}"
 
@@ -88,7 +89,7 @@ def _set(name: str, *sound: Any) -> Flaw:
 def _variable(*positions: int) -> Flaw:
     """One of these inputs is given, but not as a constant."""
 
-    def flaw(node: ir.Node, _: bool) -> str:
+    def flaw(node: ir.Node) -> str:
         given = [optional_operand(node, position) for position in positions]
         names = [value.name for value in given if value is not None and not is_constant(value)]
         return f"takes {names[0]!r} as a variable" if names else ""
@@ -96,22 +97,46 @@ def _variable(*positions: int) -> Flaw:
     return flaw
 
 
+def _too_long_to_unroll(node: ir.Node) -> str:
+    steps = (static_shape(node.inputs[0]) or (0, 0))[attribute(node, "layout", 0)]
+    return f"has {steps} steps to unroll" if steps > _MOST_UNROLLED_STEPS else ""
+
+
+def _breaks_ties(node: ir.Node) -> str:
+    rounding = attribute(node, "nearest_mode", "round_prefer_floor")
+    nearest = attribute(node, "mode", "nearest") == "nearest"
+    return f"has nearest_mode={rounding!r}" if nearest and rounding.startswith("round") else ""
+
+
+def _is_half_pixel(node: ir.Node) -> str:
+    mode = attribute(node, "coordinate_transformation_mode", "half_pixel")
+    return f"has coordinate_transformation_mode={mode!r}" if mode == "half_pixel" else ""
+
+
 # By op and then by host, with "" for both. Each was found with benchmarks/node_tests.py.
 _FLAWS: dict[str, dict[str, list[Flaw]]] = {
     "BatchNormalization": {"": [_set("training_mode", 0)]},
+    "DFT": {"relay": [lambda _: "is a Fourier transform"]},
+    **{name: {"relay": [_set("p", 2, 4)]} for name in ("LpPool", "GlobalLpPool")},
+    **{name: {"relay": [_too_long_to_unroll]} for name in ("GRU", "LSTM", "RNN")},
+    "Pad": {"relay": [lambda node: "has axes" if optional_operand(node, 3) else ""]},
     "NonMaxSuppression": {"relax": [_variable(2, 3, 4)]},
-    "RoiAlign": {"": [_set("mode", "avg")]},
+    "Resize": {
+        "": [_set("antialias", 0), _set("keep_aspect_ratio_policy", "stretch"), _set("axes", None)],
+        "relay": [_breaks_ties],
+    },
+    "RoiAlign": {"": [_set("mode", "avg")], "relay": [_is_half_pixel]},
 }
 
 
-def require_sound_fallbacks(graph: ir.Graph, host: str, on_vm: bool) -> None:
+def require_sound_fallbacks(graph: ir.Graph, host: str) -> None:
     """Refuse each kind of node for which TVM is known to give wrong values or to crash."""
     for node in graph.all_nodes():
         if node.domain == "":
             known = _FLAWS.get(node.op_type, {})
             for flaw in (_is_random, *known.get("", ()), *known.get(host, ())):
-                if found := flaw(node, on_vm):
+                if found := flaw(node):
                     raise TvmExtError(
                         f"{describe(node)} {found}, which no kernel covers and the installed TVM "
-                        "does not compute as ONNX defines it. Export the model without that."
+                        "cannot be trusted with. Export the model without that."
                     )

@@ -253,8 +253,10 @@ class RelayWriter(Writer):
                 )
         body = new[key_of(function.body)]
         if not isinstance(function.ret_type, relay.TupleType):
-            return [body]
-        return [self.item(body, index) for index in range(len(function.ret_type.fields))]
+            return [body] * len(node.outputs)
+        # An output with no name is absent from the module, and nothing reads what stands for it.
+        named = [value for value in node.outputs if value.name]
+        return [self.item(body, named.index(x) if x.name else 0) for x in node.outputs]
 
     def replay(self, native: Any, operands: tuple[Nest, ...], find: Callable[..., Any]) -> Any:
         old = self._children[key_of(native)]

@@ -2,6 +2,7 @@
 
 import contextlib
 import io
+import re
 import warnings
 from collections.abc import Callable, Iterator
 from functools import cached_property
@@ -89,7 +90,8 @@ def quietly(action: str, passing: type[Exception] = TvmExtError) -> Iterator[Non
         raise
     except Exception as error:
         lines = [line.strip() for line in str(error).splitlines() if line.strip()]
-        cause = lines[-1][:300] if lines else type(error).__name__
+        telling = [line for line in lines if re.search(r"Error: |Check failed", line)] or lines
+        cause = telling[-1][:300] if telling else type(error).__name__
         raise TvmExtError(
             f"The installed TVM cannot {action}: {cause.rstrip('.')}. "
             "Export the model without that op, or with fixed shapes and constant parameters."
