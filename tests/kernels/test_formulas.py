@@ -7,6 +7,7 @@ import pytest
 
 from support import weights
 from support.kernels import check, model_of, run_kernels
+from tvm_ext import TvmExtError
 from tvm_ext.kernels.selection.pointwise import ACTIVATIONS
 
 SPECIAL = [0.0, -0.0, 1e-40, 1e-30, -1e-20, 88.7, 89, -87, -100, -104, 1e30, -1e30, np.inf, -np.inf]
@@ -172,6 +173,14 @@ def test_gathers_with_indices_from_the_caller():
     inputs = {"ids": ints(3, -1, 0, 9).reshape(2, 2), "x": [4, 13], "picks": picks}
     constants = {"table": weights(10, 19), "b": weights(19), "one": np.int64(-2)}
     check(*model_of(body, inputs, "y z s p q", **constants))
+
+
+def test_an_index_out_of_range_never_passes_for_a_result():
+    table = weights(10, 3)
+    (y,), _ = run_kernels(*model_of("y = Gather(t, i)", {"i": ints(10, -11, 2**40, 4)}, t=table))
+    assert np.isnan(y[:3]).all() and (y[3] == table[4]).all()
+    with pytest.raises(TvmExtError, match="outside its axis of 10"):
+        run_kernels(*model_of("y = Gather(x, i)", {"x": table}, i=ints(1, 10)))
 
 
 def test_block_shuffles():

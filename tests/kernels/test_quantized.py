@@ -4,8 +4,9 @@ import numpy as np
 import pytest
 
 from support import assert_close, reference, weights
-from support.kernels import check, model_of, run_kernels, selected
+from support.kernels import check, described, model_of, run_kernels, selected
 from tvm_ext import compat, targets
+from tvm_ext.graph.kernel_call import kernel_of
 from tvm_ext.kernels import dot
 from tvm_ext.kernels.selection import numbers
 from tvm_ext.runtime.program import plan
@@ -89,6 +90,19 @@ def test_the_largest_products_do_not_saturate(size):
         rng, "Conv", [1, 64, 12, 12], 16, (size,) * 2, extreme=True
     )
     assert_within_a_step(*model_of(body, inputs, **constants))
+
+
+def test_a_dsp_requantizes_residuals_and_gates_without_floats():
+    rng = np.random.default_rng(2)
+    body, inputs, constants = quantized_layer(rng, "Conv", [1, 21, 6, 7], 21, (1, 1))
+    body += """ yf = DequantizeLinear(y, sy, zy) gate = HardSigmoid(yf) gated = Mul(yf, gate)
+        again = Add(gated, xf) q = QuantizeLinear(again, sy, zy)
+        qf = DequantizeLinear(q, sy, zy) m = GlobalAveragePool(qf) z = QuantizeLinear(m, sy, zy)"""
+    model, feeds = model_of(body, inputs, "z", **constants)
+    dsp = described(threads=1, float_vectors=False)
+    assert_within_a_step(model, feeds, dsp)
+    layer, mean = filter(None, map(kernel_of, selected(model, dsp)[0]))
+    assert not layer.layer.epilogue.term.has_floats and not mean.pieces[0].term.has_floats
 
 
 def test_qlinear_ops_with_unsigned_weights():

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 from .. import compat
 from ..targets import Cpu
 from .tir import Builder, IndexLike, Pointer
+from .tir.value import stored_type
 
 # Waking a second core costs about as much as this many vector instructions.
 _LEAST_WORK_FOR_A_THREAD = 6000
@@ -68,7 +69,7 @@ class Kernel:
         b = Builder(self.cpu)
         tensors = (*self.inputs, *self.outputs)
         buffers = [
-            compat.flat_buffer(f"p{slot}", "int8" if dtype == "bool" else dtype, size)
+            compat.flat_buffer(f"p{slot}", stored_type(dtype), size)
             for slot, (dtype, size) in enumerate(tensors)
         ]
         (worker_var, worker), (step_var, step) = b.symbol("worker"), b.symbol("step")

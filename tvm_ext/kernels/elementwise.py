@@ -118,7 +118,7 @@ def emit_piece(
 class _Nest:
     def __init__(self, b: Builder, io: Sequence[Pointer], piece: Piece) -> None:
         self.b, self.io, self.piece = b, io, piece
-        self.lanes = lanes_of(b.cpu)
+        self.lanes = lanes_of(b.cpu, integer=not piece.term.has_floats)
         self.reductions = [term for term in piece.term.walk() if term.op in REDUCTIONS]
         self.reduces_lanes = piece.vector_axis >= len(piece.kept)
         self.chains = _CHAINS if self.reductions and piece.term.cost < 12 else 1

@@ -37,6 +37,14 @@ class Epilogue:
     def value(
         self, b: Builder, pixel: Sequence[Pointer], channel: IndexLike, total: Value
     ) -> Value:
+        if total.lanes > 1 and self.term.has_floats and not b.cpu.float_vectors:
+            # A real loop: LLVM would unroll the lanes, into more code than it can compile.
+            totals, results = (b.scratch(each.dtype, total.lanes) for each in (total, self.term))
+            totals.store(total)
+            for lane in b.loop(total.lanes):
+                (results + lane).store(self.value(b, pixel, channel + lane, (totals + lane).load()))
+            return b.keep(results.load(total.lanes))
+
         def load(position: int, _: Value | None) -> Value:
             stride = self.operands[position].strides[-1]
             return (pixel[position] + channel * stride).load(total.lanes, stride)

@@ -97,6 +97,10 @@ class Term:
                 stack += [] if stop(term) else [(arg, False) for arg in reversed(term.args)]
 
     @cached_property
+    def has_floats(self) -> bool:
+        return any(term.dtype.startswith("float") for term in self.walk())
+
+    @cached_property
     def cost(self) -> int:
         """Roughly, vector instructions for one evaluation."""
         return sum(OPS[term.op].cost if term.op in OPS else 0 for term in self.walk())
@@ -139,6 +143,9 @@ OPS: dict[str, Op] = {
     "isnan": Op(lambda b, x: (x.bitcast("int32") & 0x7FFFFFFF) > 0x7F800000),
     "and": Op(lambda b, x, y: x & y),
     "or": Op(lambda b, x, y: x | y),
+    "shift_left": _operator("shift_left"),
+    "shift_right": _operator("shift_right"),
+    "multiply_high": Op(lambda b, x, y: (x.cast("int64") * y.cast("int64") >> 32).cast("int32"), 3),
     "not": Op(lambda b, x: ~x),
     "where": Op(lambda b, condition, x, y: where(condition, x, y)),
     "sqrt": _operator("sqrt", cost=5),

@@ -1,5 +1,6 @@
 """Builds one kernel's formula from the nodes that are fused into it."""
 
+import math
 from collections.abc import Callable, Iterable, Sequence
 
 import numpy as np
@@ -8,6 +9,7 @@ import onnx_ir as ir
 from ...graph import constant, producer
 from ..epilogue import Epilogue
 from ..terms import LOAD, RESULT, Term
+from .fixed_point import without_floats
 from .lowering import Call, Lowering, constant_view, shape_of, working_type
 from .view import View
 
@@ -82,6 +84,13 @@ class Formula:
         self.terms[variable] = result = Term(RESULT, (), working_type(variable))
         source = producer(value, "DequantizeLinear")
         return result if value is variable or source is None else self.translate([source])
+
+    def finished(self, term: Term, largest_total: float = math.inf, addends: int = 1) -> Term:
+        """The formula in the form that the target can vectorize."""
+        if self.lowering and not self.lowering.cpu.float_vectors:
+            term, views = without_floats(term, self.views, largest_total, addends)
+            self.views = list(views)
+        return term
 
     def epilogue(
         self, call: Call, term: Term, output: View, arrange: Callable[[View], View], slot: int = -1

@@ -10,14 +10,16 @@ from functools import reduce
 import numpy as np
 import onnx_ir as ir
 
+from ...errors import TvmExtError
 from ...graph import attribute, constant, require
 from ...graph.query import ints_of, optional_operand
 from ..terms import Term
 from .anchors import Group, Lower, anchor
 from .formula import Formula
 from .loops import lower_parts
-from .lowering import Lowering, shape_of, working_type
+from .lowering import Lowering, label_of, shape_of, working_type
 from .movement import pad_with_constant
+from .view import View
 
 # For one axis: the input positions that each output reads, and their weights, [outputs, taps].
 Taps = tuple[np.ndarray, np.ndarray | None]
@@ -55,19 +57,32 @@ def _resample(node: ir.Node, tables: dict[int, Taps]) -> Lower:
     return lower
 
 
-def _position(indices: Term, size: int) -> Term:
-    """Negative indices count from the end. A kernel cannot fail, so the rest are clamped."""
-    return (indices < 0).choose(indices + size, indices).clip(0, size - 1).cast("int32")
+def _pick(f: Formula, rest: View, indices: Term, size: int, stride: int) -> Term:
+    """Negative indices count from the end.
+
+    A kernel cannot raise an error, so an index out of range reads safely and gives NaN, or 0.
+    """
+    position = (indices < 0).choose(indices + size, indices)
+    safe = position.clip(0, size - 1)
+    found = f.load(rest, safe.cast("int32") * stride)
+    return safe.apply("equal", position, dtype="bool").choose(
+        found, math.nan if found.dtype == "float32" else 0
+    )
 
 
 @anchor("Gather")
 def _gather(node: ir.Node) -> Lower:
     shape, picked = shape_of(node.inputs[0]), shape_of(node.inputs[1])
     axis = attribute(node, "axis", 0) % len(shape)
-    inner = len(shape) - 1 - axis
+    inner, fixed = len(shape) - 1 - axis, constant(node.inputs[1])
+    if fixed is not None and not -shape[axis] <= fixed.min() <= fixed.max() < shape[axis]:
+        raise TvmExtError(
+            f"The Gather that gives {label_of(node)!r} has an index outside its axis of "
+            f"{shape[axis]}. Check the input shapes against those that the model was exported for."
+        )
 
     def lower(lowering: Lowering, group: Group) -> None:
-        x, fixed = lowering.view(node.inputs[0]), constant(node.inputs[1])
+        x = lowering.view(node.inputs[0])
         single = fixed is not None and fixed.size == 1
         start = int(fixed.item()) % shape[axis] if fixed is not None and single else 0
         rest = x.slice(axis, range(start, start + 1))
@@ -80,7 +95,7 @@ def _gather(node: ir.Node) -> Lower:
             if single:
                 return f.load(rest)
             indices = f.term(node.inputs[1], [*picked, *[1] * inner])
-            return f.load(rest, _position(indices, shape[axis]) * x.strides[axis])
+            return _pick(f, rest, indices, shape[axis], x.strides[axis])
 
         spread = [
             range(axis, axis + len(picked)) if a == axis else [a + (a > axis) * (len(picked) - 1)]
@@ -101,7 +116,7 @@ def _gather_elements(node: ir.Node) -> Lower:
         rest = replace(x, shape=(*picked[:axis], 1, *picked[axis + 1 :]))
 
         def load(f: Formula) -> Term:
-            return f.load(rest, _position(f.term(node.inputs[1]), shape[axis]) * x.strides[axis])
+            return _pick(f, rest, f.term(node.inputs[1]), shape[axis], x.strides[axis])
 
         lower_parts(lowering, group, range(len(shape)), [({}, load)])
 

@@ -1,5 +1,6 @@
 """Convolution and pooling."""
 
+import math
 from dataclasses import replace
 from typing import Any
 
@@ -112,8 +113,8 @@ def _pool(node: ir.Node) -> Lower:
                 result *= formula.array(np.asarray(gain, np.float32))
             return group.finish(formula, result)
 
-        nothing = np.zeros(0, total)
-        numbers = Numbers(source.move_last(1), nothing, nothing)
+        taps = np.ones((1, 1 if largest else math.prod(axis.kernel for axis in axes)), total)
+        numbers = Numbers(source.move_last(1), taps, np.zeros(1, total))
         product = Product(numbers, axes, 1, result_view(lowering, group, 1), 1, finish)
         _slide(lowering, group, "largest" if largest else "sum", product, read)
 
@@ -172,6 +173,8 @@ def _slide(lowering: Lowering, group: Group, kind: Any, product: Product, read: 
 def _global_mean(lowering: Lowering, value: ir.Value) -> ir.Node | None:
     """A reader that averages over the image, as a squeeze-excite block does."""
     spatial = tuple(range(2, len(shape_of(value))))
+    if not lowering.cpu.float_vectors:
+        return None
     for reader in lowering.readers(value):
         if (
             reader in lowering.lone_reductions

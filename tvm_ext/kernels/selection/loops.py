@@ -1,5 +1,6 @@
 """Emits the elementwise kernel: for formulas, and for ops that only rearrange data."""
 
+import math
 from collections.abc import Callable, Sequence
 
 import numpy as np
@@ -26,8 +27,9 @@ def _new_result(lowering: Lowering, group: Group, natural: Sequence[int]) -> Vie
 
 def lower_formula(lowering: Lowering, group: Group) -> None:
     formula, call = Formula(lowering), Call()
-    term = formula.translate(group.nodes)
     result, axes = shape_of(group.result), group.axes or ()
+    addends = math.prod(group.shape[axis] for axis in axes)
+    term = formula.finished(formula.translate(group.nodes), addends=addends)
     squeezed = len(result) < len(group.shape)
     shape = (
         [1 if axis in axes else size for axis, size in enumerate(group.shape)]

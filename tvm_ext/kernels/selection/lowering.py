@@ -170,7 +170,9 @@ class Lowering:
         shape = np.broadcast_shapes(output.shape, *(view.shape for view in views))
         reads = [call.read(view.broadcast(shape)) for view in views]
         write = call.write(output.broadcast(shape))
-        return Piece.arrange(shape, axes, term, reads, write, lanes_of(self.cpu))
+        return Piece.arrange(
+            shape, axes, term, reads, write, lanes_of(self.cpu, not term.has_floats)
+        )
 
     def copy(self, view: View, order: Sequence[int] | None, dtype: str | None = None) -> View:
         output, call = new_view(dtype or view.dtype, view.shape, order), Call()

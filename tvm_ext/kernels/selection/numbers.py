@@ -1,5 +1,6 @@
 """The number format of a layer: float, bfloat16, or integers where the model is quantized."""
 
+import math
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -69,6 +70,11 @@ def byte_source(value: ir.Value | None) -> Quantized | None:
     return source if source and simple and dtype_of(source.value) in (np.int8, np.uint8) else None
 
 
+def _largest_sum(weights: np.ndarray) -> float:
+    """Of any feature's products with bytes."""
+    return 255 * float(np.abs(weights).reshape(len(weights), -1).sum(1, dtype=float).max())
+
+
 @dataclass(frozen=True)
 class Numbers:
     """A layer's operands. Its real result is `total × gain + offset`, for each feature."""
@@ -99,8 +105,11 @@ class Numbers:
         if weights.scale is None or weights.data.dtype != np.int16:
             return False
         varies = any(np.multiply(weights.scale.strides, np.subtract(weights.data.shape, 1))[1:])
-        largest = np.abs(weights.data).reshape(len(weights.data), -1).sum(1, dtype=np.int64).max()
-        return not varies and 255 * largest < 2**31
+        return not varies and _largest_sum(weights.data) < 2**31
+
+    @property
+    def largest_total(self) -> float:
+        return _largest_sum(self.weights) if self.source.dtype in ("int8", "uint8") else math.inf
 
     @property
     def total(self) -> str:

@@ -53,7 +53,7 @@ class Product:
                 formula.array(each.reshape(shape)) for each in (numbers.gain, numbers.offset)
             )
             total = total.cast("float32") * gain + offset
-        return self.finish(formula, total)
+        return formula.finished(self.finish(formula, total), numbers.largest_total)
 
     def merged(self) -> tuple[View, tuple[Axis, ...]]:
         """With no window, all pixels that lie evenly in memory are one axis."""

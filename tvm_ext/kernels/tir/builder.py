@@ -10,7 +10,7 @@ from ... import compat
 from ...compat import tir
 from ...targets import Cpu
 from .index import Index, IndexLike, Symbol, linear
-from .value import Value, integer, size_of, type_name
+from .value import Value, integer, size_of, stored_type, type_name
 
 # TVM keeps an allocation on the stack, where LLVM can turn it into registers, only below 1 KiB.
 _BANK_BYTES = 1000
@@ -44,11 +44,11 @@ class Pointer:
             for lane in range(lanes)
         ]
         picks = [integer(lane, "int32") for lane in range(lanes)]
-        return self._decode(Value(tir.Shuffle(loads, picks), self._stored_type, lanes))
+        return self._decode(Value(tir.Shuffle(loads, picks), stored_type(self.dtype), lanes))
 
     def store(self, value: Value, stride: int = 1) -> None:
         index = self.builder.ramp(self.offset, value.lanes, stride)
-        stored = value.cast(self.dtype).cast(self._stored_type)
+        stored = value.cast(self.dtype).cast(stored_type(self.dtype))
         self.builder.emit(tir.BufferStore(self.buffer, stored.expr, [index]))
 
     def address(self) -> Any:
@@ -59,12 +59,10 @@ class Pointer:
         read, level, data = (integer(number, "int32") for number in (0, 2, 1))
         self.builder.call("llvm.prefetch.p0", self.address(), read, level, data, returns="void")
 
-    @property
-    def _stored_type(self) -> str:
-        return "int8" if self.dtype == "bool" else self.dtype
-
     def _read(self, index: Any, lanes: int) -> Value:
-        return self._decode(Value(tir.BufferLoad(self.buffer, [index]), self._stored_type, lanes))
+        return self._decode(
+            Value(tir.BufferLoad(self.buffer, [index]), stored_type(self.dtype), lanes)
+        )
 
     def _decode(self, stored: Value) -> Value:
         return stored.cast(self.dtype)
@@ -115,7 +113,7 @@ class Builder:
 
     def scratch(self, dtype: str, size: int) -> Pointer:
         """Memory of this worker's own. It holds garbage when the kernel starts."""
-        buffer = compat.flat_buffer(f"scratch{len(self.scratch_buffers)}", dtype, size)
+        buffer = compat.flat_buffer(f"scratch{len(self.scratch_buffers)}", stored_type(dtype), size)
         self.scratch_buffers.append((buffer, size * size_of(dtype)))
         return Pointer(self, buffer, dtype)
 

@@ -12,6 +12,10 @@ def type_name(dtype: str, lanes: int) -> str:
     return dtype if lanes == 1 else f"{dtype}x{lanes}"
 
 
+def stored_type(dtype: str) -> str:
+    return "int8" if dtype == "bool" else dtype
+
+
 def bits_of(dtype: str) -> int:
     return 8 if dtype == "bool" else int(dtype.lstrip("abcdefghijklmnopqrstuvwxyz"))
 
