@@ -123,6 +123,7 @@ def _through_reshape(call: Call, trail: Trail, size: int) -> None:
             trail.places[output] = Place(axis, outer)
             return
     require(is_static(call.result), NEEDS_SHAPES)
+    require(0 not in call.result, "its result is empty, so no axis can be shown to hold the batch")
     raise Declined("it splits the batch over several axes")
 
 

@@ -4,7 +4,9 @@ import numpy as np
 import pytest
 
 from support import op_types, weights
-from support.batching import check_rebatch, ints, model_of
+from support.batching import assert_batch_equals_singles, check_rebatch, ints, model_of
+from tvm_ext import pipeline
+from tvm_ext.errors import TvmExtError
 
 
 def case(body, opset=17, **constants):
@@ -39,7 +41,6 @@ CASES = [
     case("y = Transpose<perm=[1, 2, 0]>(x)"),
     case("y = Trilu(x)"),
     case("r = Reshape(x, s) y = DFT(r)", s=ints(3, 4, 2)),
-    case("y = Slice(x, s, s, s)", s=ints(1)),
     case("y = Flatten<axis=0>(x)"),
     case("r = Reshape(x, s) y = Softmax<axis=0>(r)", s=ints(3, 8)),
     case("m = ReduceMin<axes=[1]>(x) y = Squeeze(m)"),
@@ -114,6 +115,14 @@ def test_batch_merged_with_heads_needs_no_transpose_of_its_own():
     result = check_rebatch(model)
     assert op_types(result.to_proto()).count("Transpose") == 3
     assert result.outputs["y"].axis == 1
+
+
+def test_empty_result():
+    model = model_of("float[2, 3, 1] x", "e = Slice(x, s, s, s) y = Flatten<axis=2>(e)", s=ints(1))
+    result = pipeline.rebatch_model(model, 3, {"x": 2})
+    assert_batch_equals_singles(model, result, 3)
+    with pytest.raises(TvmExtError, match="empty"):
+        pipeline.rebatch_model(result.to_proto(), 2, {"x": 2})
 
 
 def test_class_token_is_repeated():
