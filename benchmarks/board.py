@@ -47,7 +47,7 @@ def measure(options: argparse.Namespace, name: str, source: Source, threads: int
     with Board(options.rpc, options.key, options.timeout) as board:
         board.require_runs(targets.resolve(options.target))
         settings = Settings(
-            threads,
+            [threads],
             parse_peers(options.peers),
             options.rounds,
             options.round_seconds,
@@ -58,7 +58,8 @@ def measure(options: argparse.Namespace, name: str, source: Source, threads: int
         )
         try:
             progress = partial(show, f"{name}, threads: {threads}")
-            return benchmark(source, name, settings, progress=progress)
+            [result] = benchmark(source, name, settings, progress=progress)
+            return result
         except TvmExtError as failure:
             # If the board is gone for good, the next connection says so and ends the run.
             failed = {OURS: results.Timing(note=str(failure))}

@@ -62,9 +62,9 @@ class Service:
 
     def __init__(self, constructor):
         code = (
-            "import sys; from tvm.rpc import Server; from tvm.rpc.tracker import Tracker\n"
+            "import os, sys; from tvm.rpc import Server; from tvm.rpc.tracker import Tracker\n"
             f"service = {constructor}\n"
-            "print(service.port, flush=True); sys.stdin.read()"
+            "print(service.port, flush=True); sys.stdin.read(); os.killpg(0, 9)"
         )
         self.process = subprocess.Popen(
             [sys.executable, "-c", code],
