@@ -113,6 +113,11 @@ def _is_half_pixel(node: ir.Node) -> str:
     return f"has coordinate_transformation_mode={mode!r}" if mode == "half_pixel" else ""
 
 
+def _cannot_be_sorted(node: ir.Node) -> str:
+    dtype = str(dtype_of(node.inputs[0]))
+    return "" if dtype.startswith(("float", "int32", "int64")) else f"sorts {dtype}"
+
+
 # By op and then by host, with "" for both. Each was found with benchmarks/node_tests.py.
 _FLAWS: dict[str, dict[str, list[Flaw]]] = {
     "BatchNormalization": {"": [_set("training_mode", 0)]},
@@ -126,6 +131,7 @@ _FLAWS: dict[str, dict[str, list[Flaw]]] = {
         "relay": [_breaks_ties],
     },
     "RoiAlign": {"": [_set("mode", "avg")], "relay": [_is_half_pixel]},
+    "TopK": {"relay": [_cannot_be_sorted]},
 }
 
 
