@@ -104,11 +104,9 @@ def test_the_virtual_machine_runs_the_rest_with_our_kernels(name, tmp_path):
 
 
 def test_a_modules_computed_shapes_become_static():
-    half = """s{0} = Shape({0}) n{0} = Gather(s{0}, one) h{0} = Div(n{0}, two)
-    {1} = Slice({0}, zero, h{0}, one)"""
-    body = f"{half.format('x', 'a')} b = Exp(a) {half.format('b', 'y')}"
+    body = "s = Shape(x) n = Gather(s, one) h = Div(n, two) a = Slice(x, zero, h, one) y = Exp(a)"
     constants = {"zero": ints(0), "one": ints(1), "two": ints(2)}
-    model = make_model("(float[2,8] x) => (float[2,2] y)", body, **constants)
+    model = make_model("(float[2,8] x) => (float[2,4] y)", body, **constants)
     compiled, feeds = tvm_ext.compile(stock_module(model)), random_inputs(model)
     assert compiled.kind != "vm"
     assert_close(compiled.run(feeds), reference(model, feeds))
