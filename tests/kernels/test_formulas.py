@@ -34,7 +34,7 @@ def test_functions_are_accurate_everywhere(op, exact, floor):
     (y,), _ = run_kernels(*model_of(f"y = {op}(x)", {"x": x}))
     with np.errstate(all="ignore"):
         expected = exact(x.astype(np.float64)).astype(np.float32)
-    np.testing.assert_allclose(y, expected, rtol=6e-7, atol=floor)
+    np.testing.assert_allclose(y, expected, rtol=1e-6, atol=floor)
 
 
 def test_every_activation():

@@ -5,7 +5,7 @@ number format, the task first stages its rows in scratch memory, so the inner lo
 """
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import NamedTuple
@@ -14,16 +14,18 @@ import numpy as np
 
 from ..targets import Cpu
 from . import cost
-from .access import Access, copy, dense_strides, fill, flat_offset, merge_axes
+from .access import Access, dense_strides, fill, flat_offset, merge_axes
 from .base import Blocks, Tunable, ceil_div, share
 from .dot import Dot
-from .epilogue import Epilogue, apply
-from .gemm import Panel, Tap, Tiling
-from .terms import RESULT, Term
-from .tir import Builder, IndexLike, Pointer, Value
+from .elementwise import Piece, emit_piece
+from .epilogue import Epilogue
+from .gemm import Panel, Tap, Tiling, finish_with, strided_rows
+from .terms import LOAD, RESULT, Term
+from .tir import Builder, IndexLike, Pointer
 from .tir.value import size_of
 
 WEIGHTS, BIAS = 0, 1  # slots of every layer that has them
+_CYCLES_TO_FIND_A_PIXEL = 3
 
 
 class Axis(NamedTuple):
@@ -58,6 +60,7 @@ class Layer:
     read: Term  # turns an input element into the data type of the dot step
     padding: float  # after `read`
     epilogue: Epilogue
+    gate: Access | None = None  # multiplies the input, by image and channel
 
     @property
     def taps(self) -> int:
@@ -87,6 +90,8 @@ class Convolution(Tunable):
     block: int  # rows of the first axis in a task
     column_parts: int
     threads: int
+    # Whether tiles stay within an output row. Then one address serves a whole tile.
+    by_rows: bool = False
 
     @staticmethod
     def options(cpu: Cpu, layer: Layer, dot: Dot) -> Iterator["Convolution"]:
@@ -110,14 +115,21 @@ class Convolution(Tunable):
             for block in sorted({min(size, first.output) for size in (*blocks, *rounded)}):
                 for parts, threads in sorted({(1, 1), (1, cpu.threads), (cpu.threads,) * 2}):
                     if parts <= panels:
-                        yield Convolution(cpu, layer, tiling, block, parts, threads)
+                        for by_rows in (False, True)[: len(layer.axes)]:
+                            yield Convolution(cpu, layer, tiling, block, parts, threads, by_rows)
 
     def cycles(self, weight_rate: float) -> float:
         layer, tiling, cpu = self.layer, self.tiling, self.cpu
         rows, steps = self.block * self._row_pixels, layer.taps * self._steps
         tasks = ceil_div(self._tasks, self.workers)
         part = ceil_div(self._panels, self.column_parts) / self._panels
-        compute = tiling.cycles(rows, layer.features, steps, layer.epilogue.term.cost)
+        compute = tiling.cycles(self._run, layer.features, steps, layer.epilogue.term.cost)
+        compute *= rows / self._run
+        if self.by_rows:  # nothing is prefetched
+            compute += self.weight_count * size_of(tiling.dot.weight) / layer.groups / weight_rate
+        elif len(layer.axes) > 1:
+            compute += rows * ceil_div(layer.features, tiling.width) * _CYCLES_TO_FIND_A_PIXEL
+            compute *= 1.25 if tiling.most_rows(tiling.vectors) > self.cpu.registers // 2 else 1
         compute *= layer.groups * part
         data = math.prod(self._staged_shape) * size_of(tiling.dot.data)
         weights = self.weight_count * size_of(tiling.dot.weight) * part
@@ -157,7 +169,7 @@ class Convolution(Tunable):
 
     @property
     def description(self) -> str:
-        split = "columns" if self.column_parts > 1 else "rows"
+        split = ("columns" if self.column_parts > 1 else "rows") + ", row by row" * self.by_rows
         return f"conv {self.layer} [{self.tiling.vectors} vectors, block {self.block}, {split}]"
 
     @property
@@ -173,6 +185,11 @@ class Convolution(Tunable):
         return math.prod(axis.output for axis in self.layer.axes[1:])
 
     @property
+    def _run(self) -> int:
+        """The pixels that one sweep of tiles covers."""
+        return self.layer.axes[-1].output if self.by_rows else self.block * self._row_pixels
+
+    @property
     def _panels(self) -> int:
         return self.layer.groups * ceil_div(self.layer.features, self.tiling.width)
 
@@ -184,7 +201,8 @@ class Convolution(Tunable):
     def _staged(self) -> bool:
         layer, depth = self.layer, self.tiling.dot.depth
         ragged = depth > 1 and (layer.channels % depth > 0 or layer.source.strides[-1] != 1)
-        return ragged or layer.read.op != RESULT or any(axis.padded for axis in layer.axes)
+        changed = layer.gate is not None or layer.read.op != RESULT
+        return ragged or changed or any(axis.padded for axis in layer.axes)
 
     @property
     def _staged_shape(self) -> list[int]:
@@ -215,7 +233,8 @@ class Convolution(Tunable):
             top = row * first.stride - first.before
             data = layer.source.at(io, [image, top])
             if self._staged:
-                self._stage(b, (data, source_strides), (stage, strides), top)
+                gate = [layer.gate.at(io, [image])] if layer.gate else []
+                self._stage(b, (data, source_strides), (stage, strides), top, gate)
                 data = stage
             pixel = (image * first.output + row) * self._row_pixels
             for number in share(b, self._panels, part, self.column_parts):
@@ -246,6 +265,7 @@ class Convolution(Tunable):
         source: tuple[Pointer, Sequence[int]],
         target: tuple[Pointer, Sequence[int]],
         top: IndexLike,
+        gate: list[Pointer],
     ) -> None:
         layer, shape = self.layer, self._staged_shape
         (data, reads), (stage, writes) = source, target
@@ -253,15 +273,18 @@ class Convolution(Tunable):
         inside = [min(axis.size, span - axis.before) for axis, span in zip(rest, shape[1:])]
         inside += [layer.groups, layer.channels]
         corner = sum(axis.before * stride for axis, stride in zip(rest, writes[1:]))
-        convert = partial(apply, b, layer.read)
+        element = Term(LOAD, (), data.dtype, 0)
+        operands = [Access(1, 0, tuple(reads[1:]))]
+        if layer.gate:
+            element = element.cast("float32") * Term(LOAD, (), "float32", 1)
+            operands.append(Access(2, 0, (*[0] * (len(inside) - 1), layer.gate.strides[-1])))
+        term, write = layer.read.of_operand(element), Access(0, corner, tuple(writes[1:]))
         begin = b.min(b.max(0 - top, 0), shape[0]) if first.padded else 0
         end = b.max(b.min(first.size - top, shape[0]), begin) if first.padded else shape[0]
         if min(inside) > 0:
             for row in b.loop(end - begin, begin):
-                row_in, row_out = data + row * reads[0], stage + row * writes[0] + corner
-                copy(
-                    b, inside, (row_in, reads[1:]), (row_out, writes[1:]), self._copy_lanes, convert
-                )
+                piece = Piece.arrange(inside, (), term, operands, write, self.tiling.lanes)
+                emit_piece(b, [stage + row * writes[0], data + row * reads[0], *gate], piece)
         for count, start in ((begin, 0), (shape[0] - end, end)):
             for row in b.loop(count, start):
                 self._pad(b, shape[1:], stage + row * writes[0], writes[1:])
@@ -293,16 +316,28 @@ class Convolution(Tunable):
         pitches = [axis.stride * stride for axis, stride in zip(layer.axes, strides)]
         column = group * tiling.padded(layer.features) + panel.first
         weights = io[WEIGHTS] + column * depth
-        rows = math.prod(grid)
+        run = self._run
         streams = self.weight_count * size_of(tiling.dot.weight) > self.cpu.l1_bytes
-        prefetch = streams and tiling.tile_count(rows, panel.vectors) > 1
+        prefetch = streams and run == math.prod(grid) and tiling.tile_count(run, panel.vectors) > 1
+        for number in b.loop(math.prod(grid) // run):
+            if self.by_rows:
+                start = data + flat_offset(b, number, grid[:-1], pitches[:-1])
+                row_start = strided_rows(start, pitches[-1])
+            else:
+                row_start = partial(_pixel_at, b, data, grid, pitches)
+            locate = partial(_result_at, b, io, epilogue, pixel + number * run)
+            finish = finish_with(b, epilogue, locate, group * layer.features)
+            bias = io[BIAS] + column
+            tiling.sweep(b, (run, row_start), taps, panel, weights, bias, prefetch, finish)
 
-        def start_row(row: IndexLike, first: IndexLike) -> Callable[[int, Value], None]:
-            at, channel = epilogue.at_flat(b, io, pixel + row), group * layer.features + first
-            return lambda offset, total: epilogue.write(b, at, channel + offset, total)
 
-        each_row = rows, lambda row: data + flat_offset(b, row, grid, pitches)
-        bias = io[BIAS] + column
-        tiling.sweep(
-            b, each_row, taps, panel, weights, bias, prefetch, epilogue.term.cost, start_row
-        )
+def _pixel_at(
+    b: Builder, data: Pointer, grid: Sequence[int], pitches: Sequence[int], pixel: IndexLike
+) -> Pointer:
+    return data + flat_offset(b, pixel, grid, pitches)
+
+
+def _result_at(
+    b: Builder, io: Sequence[Pointer], epilogue: Epilogue, first: IndexLike, row: IndexLike
+) -> list[Pointer]:
+    return epilogue.at_flat(b, io, first + row)

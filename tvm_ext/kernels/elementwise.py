@@ -8,16 +8,13 @@ axis that is contiguous in memory, whether or not it is reduced.
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import reduce
 
 from ..targets import Cpu
 from .access import Access, merge_axes
 from .base import Blocks, Kernel, Tensor, ceil_div, lanes_of, share, workers_for
-from .terms import LOAD, OPS, REDUCTIONS, Term, evaluate, identity_of
-from .tir import Builder, IndexLike, Pointer, Register, Value
+from .terms import INTERLEAVED, LOAD, LONG_CHAIN, OPS, REDUCTIONS, Term, evaluate, identity_of
+from .tir import Builder, IndexLike, Pointer, Value
 
-# Independent vectors in flight, to hide the latency of a reduction and to use whole cache lines.
-_CHAINS = 4
 _TASKS_PER_WORKER = 8
 
 Span = tuple[IndexLike, int]  # a vector's start along its axis, and its width
@@ -111,31 +108,40 @@ def emit_piece(
     b: Builder, io: Sequence[Pointer], piece: Piece, worker: IndexLike = 0, workers: int = 1
 ) -> None:
     nest = _Nest(b, io, piece)
-    for outer, spans in nest.kept_points(worker, workers):
-        nest.compute(outer, spans)
+    for outer, span in nest.kept_points(worker, workers):
+        nest.compute(outer, span)
 
 
 class _Nest:
     def __init__(self, b: Builder, io: Sequence[Pointer], piece: Piece) -> None:
         self.b, self.io, self.piece = b, io, piece
-        self.lanes = lanes_of(b.cpu, integer=not piece.term.has_floats)
+        self.lanes = self.widest = lanes_of(b.cpu, integer=not piece.term.has_floats)
         self.reductions = [term for term in piece.term.walk() if term.op in REDUCTIONS]
         self.reduces_lanes = piece.vector_axis >= len(piece.kept)
-        self.chains = _CHAINS if self.reductions and piece.term.cost < 12 else 1
         self.writes_all = any(piece.output.strides[len(piece.kept) :])
+        strides = {access.strides[piece.vector_axis] for access in (*piece.operands, piece.output)}
+        gathers = any(term.op == LOAD and term.args for term in piece.term.walk())
+        chained = self.reductions or piece.term.cost >= LONG_CHAIN
+        if chained and strides <= {0, 1} and not gathers and b.cpu.float_vectors:
+            self.widest *= INTERLEAVED
 
-    def spans(self, extent: int, start: IndexLike = 0) -> Iterator[list[Span]]:
-        """Cover the vector axis with groups of adjacent vectors."""
-        group = self.chains * self.lanes
-        for index in self.b.loop(extent // group):
-            yield [(start + index * group + i, self.lanes) for i in range(0, group, self.lanes)]
-        rest = range(extent - extent % group, extent, self.lanes)
-        if rest:
-            yield [(start + i, min(self.lanes, extent - i)) for i in rest]
+    def widths(self, extent: int) -> list[int]:
+        """The vectors after the last of the widest: powers of two, then a part of a register."""
+        rest = extent % self.widest
+        whole = [self.lanes << i for i in (1, 0) if rest & (self.lanes << i)]
+        return whole + [rest % self.lanes] * (rest % self.lanes > 0)
+
+    def spans(self, extent: int, start: IndexLike = 0) -> Iterator[Span]:
+        for index in self.b.loop(extent // self.widest):
+            yield start + index * self.widest, self.widest
+        start += extent - extent % self.widest
+        for width in self.widths(extent):
+            yield start, width
+            start += width
 
     def kept_points(
         self, worker: IndexLike, workers: int
-    ) -> Iterator[tuple[list[IndexLike], list[Span]]]:
+    ) -> Iterator[tuple[list[IndexLike], Span]]:
         """This worker's share of the kept axes, with the vectors on the last if it has them."""
         b, kept = self.b, list(self.piece.kept)
         scalar = kept if self.reduces_lanes else kept[:-1]
@@ -155,24 +161,20 @@ class _Nest:
             *outer, block = b.unravel(task, [*scalar[:shared], blocks.count])
             for inner in b.loops(scalar[shared:]):
                 if self.reduces_lanes:
-                    yield outer + inner, [(0, 1)]
+                    yield outer + inner, (0, 1)
                 else:
-                    for spans in self.spans(blocks.size, blocks.start(b, block)):
-                        yield outer + inner, spans
+                    for span in self.spans(blocks.size, blocks.start(b, block)):
+                        yield outer + inner, span
 
-    def points(
-        self, outer: list[IndexLike], spans: list[Span]
-    ) -> Iterator[tuple[int, list[IndexLike], int]]:
-        """One pass over the reduced axes. Yields each vector's chain, coordinates and width."""
+    def points(self, outer: list[IndexLike], span: Span) -> Iterator[tuple[list[IndexLike], int]]:
+        """One pass over the reduced axes. Yields each vector's coordinates and width."""
         reduced = self.piece.reduced
         for inner in self.b.loops(reduced[:-1] if self.reduces_lanes else reduced):
             if self.reduces_lanes:
-                for group in self.spans(reduced[-1]):
-                    for chain, (start, width) in enumerate(group):
-                        yield chain, [*outer, *inner, start], width
+                for start, width in self.spans(reduced[-1]):
+                    yield [*outer, *inner, start], width
             else:
-                for chain, (start, width) in enumerate(spans):
-                    yield chain, [*outer, start, *inner], width
+                yield [*outer, span[0], *inner], span[1]
 
     def value(self, term: Term, at: list[IndexLike], width: int, known: dict[Term, Value]) -> Value:
         def load(position: int, offset: Value | None) -> Value:
@@ -184,40 +186,35 @@ class _Nest:
 
         return evaluate(self.b, term, load, known).splat(width)
 
-    def compute(self, outer: list[IndexLike], spans: list[Span]) -> None:
+    def compute(self, outer: list[IndexLike], span: Span) -> None:
         b, piece = self.b, self.piece
         stride = piece.output.strides[piece.vector_axis]
-        known: list[dict[Term, Value]] = [{} for _ in spans]
+        known: dict[Term, Value] = {}
         stashed = self._worth_stashing()
-
-        def known_to(chain: int) -> dict[Term, Value]:
-            return known[0 if self.reduces_lanes else chain]
+        widths = [span[1]]
+        if self.reduces_lanes:
+            extent = piece.reduced[-1]
+            widths = [self.widest] * (extent >= self.widest) + self.widths(extent)
 
         for reduction in self.reductions:
-            totals = self._accumulators(reduction, spans)
-            combine = OPS[REDUCTIONS[reduction.op]].emit
-            for chain, at, width in self.points(outer, spans):
-                value = self.value(reduction.args[0], at, width, known_to(chain))
+            start = Value.of(identity_of(reduction.op, reduction.dtype), reduction.dtype)
+            totals = {width: b.register(start, width) for width in widths}
+            for at, width in self.points(outer, span):
+                value = self.value(reduction.args[0], at, width, known)
                 if reduction.args[0] is stashed and reduction is self.reductions[-1]:
                     value = b.keep(value)
                     piece.output.at(self.io, at).store(value, stride)
-                totals[chain, width].set(combine(b, value, totals[chain, width]))
-            if self.reduces_lanes:
-                known[0][reduction] = self._across_lanes(reduction, list(totals.values()))
-            else:
-                for (chain, _), total in totals.items():
-                    known[chain][reduction] = total
+                totals[width].set(OPS[REDUCTIONS[reduction.op]].emit(b, value, totals[width]))
+            parts: list[Value] = list(totals.values())
+            known[reduction] = (
+                self._across_lanes(reduction, parts) if self.reduces_lanes else parts[0]
+            )
 
-        if self.writes_all:
-            points = self.points(outer, spans)
-        elif self.reduces_lanes:
-            points = iter([(0, outer, 1)])
-        else:
-            points = ((i, [*outer, start], width) for i, (start, width) in enumerate(spans))
-        for chain, at, width in points:
+        once = outer if self.reduces_lanes else [*outer, span[0]]
+        for at, width in self.points(outer, span) if self.writes_all else [(once, span[1])]:
             target = piece.output.at(self.io, at)
             reused = {stashed: target.load(width, stride)} if stashed else {}
-            target.store(self.value(piece.term, at, width, known_to(chain) | reused), stride)
+            target.store(self.value(piece.term, at, width, known | reused), stride)
 
     def _worth_stashing(self) -> Term | None:
         """A costly term that the last two passes share, like Softmax's exponential.
@@ -231,31 +228,17 @@ class _Nest:
         fits = term.dtype == self.io[self.piece.output.slot].dtype
         return term if needed and fits and term.cost >= 8 else None
 
-    def _accumulators(self, reduction: Term, spans: list[Span]) -> dict[tuple[int, int], Register]:
-        if self.reduces_lanes:
-            full, rest = divmod(self.piece.reduced[-1], self.lanes)
-            slots = [(chain, self.lanes) for chain in range(min(full, self.chains))]
-            slots += [(full % self.chains, rest)] if rest else []
-        else:
-            slots = [(chain, width) for chain, (_, width) in enumerate(spans)]
-        start = Value.of(identity_of(reduction.op, reduction.dtype), reduction.dtype)
-        return {(chain, width): self.b.register(start, width) for chain, width in slots}
-
     def _across_lanes(self, reduction: Term, parts: list[Value]) -> Value:
-        b = self.b
-
-        def combine(x: Value, y: Value) -> Value:
-            return b.keep(OPS[REDUCTIONS[reduction.op]].emit(b, x, y))
-
-        scalars: list[Value] = []
-        for width in dict.fromkeys(part.lanes for part in parts):
-            total = reduce(combine, (part for part in parts if part.lanes == width))
-            while total.lanes > 1:
-                half = total.lanes // 2
-                scalars += [total.take([2 * half])] if total.lanes % 2 else []
-                total = combine(total.take(range(half)), total.take(range(half, 2 * half)))
-            scalars.append(total)
-        return reduce(combine, scalars)
+        """Halve the widest vector, and merge those of one width, until one scalar is left."""
+        while len(parts) > 1 or parts[0].lanes > 1:
+            widest, *parts = sorted(parts, key=lambda part: -part.lanes)
+            if parts and parts[0].lanes == widest.lanes:
+                merged = OPS[REDUCTIONS[reduction.op]].emit(self.b, widest, parts[0])
+                parts[0] = self.b.keep(merged)
+            else:
+                half = 1 << ((widest.lanes - 1).bit_length() - 1)
+                parts += [widest.take(range(half)), widest.take(range(half, widest.lanes))]
+        return parts[0]
 
 
 def byte_copy(cpu: Cpu, size: int) -> Elementwise:

@@ -1,16 +1,27 @@
 """What a kernel does to each result before it stores it: bias, residual, activation and so on."""
 
-from collections.abc import Sequence
+import itertools
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from .access import Access, flat_offset
-from .terms import RESULT, Term, evaluate
+from .terms import INTERLEAVED, LONG_CHAIN, RESULT, Term, evaluate
 from .tir import Builder, IndexLike, Pointer, Value
+from .tir.value import concatenate
+
+
+class Result(NamedTuple):
+    """One vector of sums, and where it belongs."""
+
+    pixel: Sequence[Pointer]  # from `Epilogue.at`
+    channel: IndexLike
+    total: Value
 
 
 def apply(b: Builder, term: Term, value: Value) -> Value:
     """Evaluate a formula of one variable."""
-    return Epilogue((), term, (), Access(0, 0, (0,))).value(b, [], 0, value)
+    return Epilogue((), term, (), Access(0, 0, (0,)))._together(b, [Result([], 0, value)])[0]
 
 
 @dataclass(frozen=True)
@@ -28,33 +39,48 @@ class Epilogue:
 
     def at_flat(self, b: Builder, io: Sequence[Pointer], pixel: IndexLike) -> list[Pointer]:
         return [
-            io[access.slot]
-            + access.offset
-            + flat_offset(b, pixel, self.pixels, access.strides[:-1])
-            for access in (*self.operands, self.output)
+            io[each.slot] + each.offset + flat_offset(b, pixel, self.pixels, each.strides[:-1])
+            for each in (*self.operands, self.output)
         ]
 
-    def value(
-        self, b: Builder, pixel: Sequence[Pointer], channel: IndexLike, total: Value
-    ) -> Value:
-        if total.lanes > 1 and self.term.has_floats and not b.cpu.float_vectors:
+    def values(self, b: Builder, results: Sequence[Result]) -> Iterator[tuple[Result, Value]]:
+        size = INTERLEAVED if self.term.cost >= LONG_CHAIN and b.cpu.float_vectors else 1
+        ordered = sorted(results, key=lambda result: -result.total.lanes)
+        for lanes, alike in itertools.groupby(ordered, lambda result: result.total.lanes):
+            waiting = list(alike)
+            while waiting:
+                # LLVM splits a vector into registers cleanly only if its width is a power of two.
+                count = 1 << (min(size, len(waiting)).bit_length() - 1)
+                count = 1 if lanes & (lanes - 1) else count
+                group, waiting = waiting[:count], waiting[count:]
+                yield from zip(group, self._together(b, group))
+
+    def _together(self, b: Builder, group: Sequence[Result]) -> list[Value]:
+        pixel, first, total = group[0]
+        lanes = total.lanes
+        if lanes > 1 and self.term.has_floats and not b.cpu.float_vectors:
             # A real loop: LLVM would unroll the lanes, into more code than it can compile.
-            totals, results = (b.scratch(each.dtype, total.lanes) for each in (total, self.term))
+            totals, results = (b.scratch(each.dtype, lanes) for each in (total, self.term))
             totals.store(total)
-            for lane in b.loop(total.lanes):
-                (results + lane).store(self.value(b, pixel, channel + lane, (totals + lane).load()))
-            return b.keep(results.load(total.lanes))
+            for lane in b.loop(lanes):
+                one = Result(pixel, first + lane, (totals + lane).load())
+                (results + lane).store(self._together(b, [one])[0])
+            return [b.keep(results.load(lanes))]
 
         def load(position: int, _: Value | None) -> Value:
             stride = self.operands[position].strides[-1]
-            return (pixel[position] + channel * stride).load(total.lanes, stride)
+            places = (each.pixel[position] + each.channel * stride for each in group)
+            return concatenate([place.load(lanes, stride).splat(lanes) for place in places])
 
-        known = {Term(RESULT, (), total.dtype): total}
-        return evaluate(b, self.term, load, known).splat(total.lanes)
+        joined = concatenate([each.total for each in group])
+        known = {Term(RESULT, (), total.dtype): b.keep(joined)}
+        value = b.keep(evaluate(b, self.term, load, known).splat(joined.lanes))
+        return [value.take(range(start, start + lanes)) for start in range(0, value.lanes, lanes)]
 
-    def store(self, pixel: Sequence[Pointer], channel: IndexLike, value: Value) -> None:
+    def store(self, result: Result, value: Value) -> None:
         stride = self.output.strides[-1]
-        (pixel[-1] + channel * stride).store(value, stride)
+        (result.pixel[-1] + result.channel * stride).store(value, stride)
 
-    def write(self, b: Builder, pixel: Sequence[Pointer], channel: IndexLike, total: Value) -> None:
-        self.store(pixel, channel, self.value(b, pixel, channel, total))
+    def write(self, b: Builder, results: Sequence[Result]) -> None:
+        for result, value in self.values(b, results):
+            self.store(result, value)

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from .tir import Builder, Value, where
 
 # Minimax fits, highest power first.
-_EXPM1 = (0.0013882532, 0.00836652375, 0.0416671998, 0.166665436, 0.5)  # (e^r - 1 - r) / r²
+_EXPM1 = (0.00833808197, 0.041872636, 0.16666831, 0.499994022)  # (e^r - 1 - r) / r²
 _LOG_ERFC = (  # ln(erfc x) / x on [0, 4]
     0.000108507729,
     -0.00056173193,
@@ -33,7 +33,9 @@ def _split_exp(b: Builder, x: Value) -> tuple[Value, Value]:
     """e^x = 2^n × (1 + q). Returns a float whose low bits are n + 127, and q."""
     shifted = b.keep(x * math.log2(math.e) + (_ROUNDER + _EXPONENT_BIAS))
     n = b.keep(shifted - (_ROUNDER + _EXPONENT_BIAS))
-    r = b.keep(n * -_LN2_LOW + (n * -_LN2_HIGH + x))
+    fused = "fma" in b.cpu.features or b.cpu.arch == "aarch64"
+    # A fused multiply-add keeps all of n × ln 2, which otherwise has to be taken in two parts.
+    r = b.keep(n * -math.log(2) + x if fused else n * -_LN2_LOW + (n * -_LN2_HIGH + x))
     return shifted, _polynomial(r, [*_EXPM1, 1.0]) * r
 
 

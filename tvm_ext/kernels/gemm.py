@@ -15,6 +15,7 @@ from ..targets import Cpu
 from .access import dot as dot_product
 from .base import ceil_div
 from .dot import Dot
+from .epilogue import Epilogue, Result
 from .tir import Builder, IndexLike, Pointer, Register, Value
 from .tir.value import size_of
 
@@ -23,12 +24,10 @@ _UNROLL = 4
 _MOST_UNROLLED = 9
 _MOST_ROWS = 12  # each may need an address register
 _MOST_VECTORS = 8
-# Costlier epilogues run in a loop over a stored tile: unrolled, they would spill it anyway.
-_LARGEST_INLINE_EPILOGUE = 12
 
 Tile = list[list[Register]]
-# Given a row and a column, returns the function that takes that row's vectors by their offsets.
-StartRow = Callable[[IndexLike, IndexLike], Callable[[int, Value], None]]
+Rows = list[tuple[IndexLike, list[tuple[IndexLike, Value]]]]  # each row's vectors, by column
+Finish = Callable[[Rows], None]
 
 
 class Tap(NamedTuple):
@@ -194,31 +193,6 @@ class Tiling:
                 group = [i * stride + move for i in range(length) for move in moves]
                 run(data + first * stride, (step * count + first) * len(moves), group)
 
-    def finish(
-        self,
-        b: Builder,
-        tile: Tile,
-        corner: tuple[IndexLike, Panel],
-        cost: int,
-        start_row: StartRow,
-    ) -> None:
-        """Hand over the tile that starts at this row and panel."""
-        first, (left, _, width) = corner
-        spans = [(i, min(self.lanes, width - i)) for i in range(0, width, self.lanes)]
-        if cost <= _LARGEST_INLINE_EPILOGUE:
-            for row, totals in enumerate(tile):
-                write = start_row(first + row, left)
-                for (column, lanes), total in zip(spans, totals):
-                    write(column, total.take(range(lanes)))
-            return
-        pitch = len(spans) * self.lanes
-        spill = b.scratch(self.dot.total, len(tile) * pitch)
-        self.store(tile, spill, pitch)
-        for looped in b.loop(len(tile)):
-            write = start_row(first + looped, left)
-            for column, lanes in spans:
-                write(column, b.keep((spill + looped * pitch + column).load(lanes)))
-
     def sweep(
         self,
         b: Builder,
@@ -228,8 +202,7 @@ class Tiling:
         weights: Pointer,
         bias: Pointer | None,
         prefetch: bool,
-        cost: int,
-        start_row: StartRow,
+        finish: Finish,
     ) -> None:
         """Multiply so many rows, each found by the given function, by one panel."""
         count, row_start = rows
@@ -240,7 +213,11 @@ class Tiling:
             starts = [row_start(first + i) for i in range(height)]
             ahead = Ahead(weights + size, number, tiles) if prefetch else None
             self.multiply(b, tile, starts, weights, taps, ahead)
-            self.finish(b, tile, (first, panel), cost, start_row)
+            finish([(first + i, list(self._by_column(row, panel))) for i, row in enumerate(tile)])
+
+    def _by_column(self, row: list[Register], panel: Panel) -> Iterator[tuple[IndexLike, Value]]:
+        for offset, total in zip(range(0, panel.width, self.lanes), row):
+            yield panel.first + offset, total.take(range(min(self.lanes, panel.width - offset)))
 
     def store(self, tile: Tile, target: Pointer, pitch: int) -> None:
         for row, totals in enumerate(tile):
@@ -252,11 +229,32 @@ def strided_rows(first: Pointer, pitch: int) -> Callable[[IndexLike], Pointer]:
     return lambda row: first + row * pitch
 
 
-def store_rows(target: Pointer, pitch: int) -> StartRow:
+def store_rows(target: Pointer, pitch: int) -> Finish:
     """Store results as they are, in a matrix."""
-    return lambda row, column: (
-        lambda offset, total: (target + row * pitch + column + offset).store(total)
-    )
+
+    def finish(rows: Rows) -> None:
+        for row, vectors in rows:
+            for column, total in vectors:
+                (target + row * pitch + column).store(total)
+
+    return finish
+
+
+def finish_with(
+    b: Builder,
+    epilogue: Epilogue,
+    locate: Callable[[IndexLike], list[Pointer]],
+    channel: IndexLike = 0,
+) -> Finish:
+    """Run the epilogue. `locate` finds a row's pixel, and `channel` is column 0's."""
+
+    def finish(rows: Rows) -> None:
+        located = [(locate(row), vectors) for row, vectors in rows]
+        epilogue.write(
+            b, [Result(at, channel + c, v) for at, vectors in located for c, v in vectors]
+        )
+
+    return finish
 
 
 def _unrolled(b: Builder, count: int, unroll: int) -> Iterator[tuple[IndexLike, int]]:

@@ -5,7 +5,7 @@ operand as it goes, so either operand may be any strided view, and a transpose c
 """
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from .access import Access, copy, fill
@@ -13,8 +13,8 @@ from .base import Blocks, Kernel, ceil_div, share, workers_for
 from .dot import FLOAT
 from .elementwise import Piece, emit_piece
 from .epilogue import Epilogue
-from .gemm import StartRow, Tap, Tiling, store_rows, strided_rows
-from .tir import Builder, IndexLike, Pointer, Value
+from .gemm import Finish, Tap, Tiling, finish_with, store_rows, strided_rows
+from .tir import Builder, IndexLike, Pointer
 
 Strided = tuple[Pointer, Sequence[int]]
 
@@ -73,15 +73,12 @@ class MatMul(Kernel):
             else:
                 left = self.left.at(io, first), self.left.strides[-2:]
 
-            def start_row(
-                row: IndexLike, column: IndexLike, first: list[IndexLike] = first
-            ) -> Callable[[int, Value], None]:
-                at = self.epilogue.at(io, [*first[:-1], first[-1] + row])
-                return lambda offset, total: self.epilogue.write(b, at, column + offset, total)
+            def locate(row: IndexLike, first: list[IndexLike] = first) -> list[Pointer]:
+                return self.epilogue.at(io, [*first[:-1], first[-1] + row])
 
             right = self.right.at(io, matrix), self.right.strides[-2:]
             shape = blocks.size, self.depth, self.columns
-            _product(b, shape, left, right, self.epilogue.term.cost, start_row)
+            _product(b, shape, left, right, finish_with(b, self.epilogue, locate))
 
     def _scores(
         self, b: Builder, io: Sequence[Pointer], scores: Scores, first: list[IndexLike], rows: int
@@ -91,7 +88,7 @@ class MatMul(Kernel):
 
         left = scores.left.at(io, first), scores.left.strides[-2:]
         right = scores.right.at(io, first[:-1]), scores.right.strides[-2:]
-        _product(b, (rows, scores.depth, self.depth), left, right, 0, store_rows(block, pitch))
+        _product(b, (rows, scores.depth, self.depth), left, right, store_rows(block, pitch))
         for row in b.loop(rows):
             others = [each.at(io, [*first[:-1], first[-1] + row]) for each in scores.operands]
             emit_piece(b, [block + row * pitch, *others], scores.piece)
@@ -103,8 +100,7 @@ def _product(
     shape: tuple[int, int, int],
     left: Strided,
     right: Strided,
-    cost: int,
-    start_row: StartRow,
+    finish: Finish,
 ) -> None:
     rows, depth, columns = shape
     options = Tiling.options(b.cpu, FLOAT, rows, columns)
@@ -119,6 +115,4 @@ def _product(
             source = weights + panel.first * strides[1], strides
             copy(b, [depth, panel.width], source, (packed, [pitch, 1]), tiling.lanes)
             each_row = rows, strided_rows(data, row_pitch)
-            tiling.sweep(
-                b, each_row, [Tap(depth, step)], panel, packed, None, False, cost, start_row
-            )
+            tiling.sweep(b, each_row, [Tap(depth, step)], panel, packed, None, False, finish)

@@ -6,6 +6,7 @@ units, so that each core's cache holds its own part of the weights, and meet aft
 The panels are swept in alternate directions, so a sweep starts on the weights still in cache.
 """
 
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
@@ -17,7 +18,7 @@ from .access import Access, copy, vectors
 from .base import Blocks, Tunable, ceil_div
 from .dot import FLOAT
 from .gemm import Ahead, Panel, Tap, Tiling
-from .terms import RESULT, Term, evaluate
+from .terms import INTERLEAVED, RESULT, Term, evaluate
 from .tir import Builder, IndexLike, Pointer, Value, where
 
 WEIGHTS, BIAS, VECTORS = 0, 1, 2
@@ -271,7 +272,8 @@ class _Run:
         old = {name: self.state(name, turn, row) for name in dict.fromkeys(cell.states)}
         new = old | {HIDDEN: self.state(HIDDEN, turn + 1, row)}
         length = cell.lengths.at(io, [sample]).load().cast(b.index_type) if cell.lengths else None
-        for offset, width in vectors(b, self.units, self.tiling.lanes):
+        lanes = math.gcd(self.units // self.tiling.lanes, INTERLEAVED) * self.tiling.lanes
+        for offset, width in vectors(b, self.units, lanes if b.cpu.float_vectors else 1):
             unit = self.unit + offset
             loaded = {name: (pointer + unit).load(width) for name, pointer in old.items()}
             for position, name in enumerate(cell.constants):

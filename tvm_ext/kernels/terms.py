@@ -18,6 +18,9 @@ TermLike = Union["Term", float]
 # Leaves: a number, the operand whose position is the literal, and the result of the kernel's own
 # loops. "load" may have one argument, an offset to add to the operand's address.
 CONST, LOAD, RESULT = "const", "load", "result"
+# A formula this costly is a long chain of dependent instructions. It is evaluated on several
+# registers at once, as one wide vector, so that their chains interleave.
+LONG_CHAIN, INTERLEAVED = 12, 4
 REDUCTIONS = {"sum": "add", "product": "mul", "largest": "max", "smallest": "min"}
 
 
@@ -95,6 +98,15 @@ class Term:
                 seen.add(term)
                 stack.append((term, True))
                 stack += [] if stop(term) else [(arg, False) for arg in reversed(term.args)]
+
+    def of_operand(self, operand: "Term") -> "Term":
+        """This formula of one variable, applied to `operand`."""
+        applied: dict[Term, Term] = {}
+        for each in self.walk():
+            args = [applied[arg] for arg in each.args]
+            same = Term(each.op, args, each.dtype, each.literal)
+            applied[each] = operand if each.op == RESULT else same
+        return applied[self]
 
     @cached_property
     def has_floats(self) -> bool:

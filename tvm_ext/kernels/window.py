@@ -6,8 +6,8 @@ then exists only as a tile of a few rows and channels, which stays in cache.
 """
 
 import itertools
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Literal
 
@@ -19,8 +19,8 @@ from .access import Access, copy
 from .base import Tunable, ceil_div, lanes_of, share
 from .convolution import BIAS, WEIGHTS, Axis, Layer
 from .dot import Dot
-from .epilogue import Epilogue, apply
-from .gemm import Panel, Tap, Tiling
+from .epilogue import Epilogue, Result, apply
+from .gemm import Panel, Tap, Tiling, finish_with, strided_rows
 from .terms import RESULT, Term, identity_of
 from .tir import Builder, IndexLike, Pointer, Register, Value
 from .tir.value import size_of
@@ -210,13 +210,15 @@ class Window(Tunable):
                         first + offset,
                         width,
                     )
-                    results = []
-                    for i, total in enumerate(totals):
-                        at = slide.epilogue.at(io, [image, y, x + i])
-                        results.append(b.keep(slide.epilogue.value(b, at, first + offset, total)))
-                        slide.epilogue.store(at, first + offset, results[-1])
-                    if running and slide.summed:
-                        parts = [apply(b, slide.summed, result) for result in results]
+                    epilogue, parts = slide.epilogue, []
+                    results = [
+                        Result(epilogue.at(io, [image, y, x + i]), first + offset, total)
+                        for i, total in enumerate(totals)
+                    ]
+                    for result, value in epilogue.values(b, results):
+                        epilogue.store(result, value)
+                        parts += [apply(b, slide.summed, value)] if slide.summed else []
+                    if running:
                         running.set(running + sum(parts[1:], parts[0]))
                 if running:
                     (sums + offset).store(running)
@@ -319,18 +321,13 @@ class _Expander:
         weights = io[EXPANSION_WEIGHTS] + panel.first * self.depth
         taps = [Tap(self.depth // tiling.dot.depth, strides[1] * tiling.dot.depth)]
         streams = self.window.strips <= self.window.workers
+        term = self.window.slide.read.of_operand(epilogue.term)
+        to_tile = replace(epilogue, term=term, output=Access(0, 0, (1,)))
 
-        def start_row(row: IndexLike, first: IndexLike) -> Callable[[int, Value], None]:
-            at, target = epilogue.at_flat(b, io, pixel + row), self.tile + row * tiling.width
+        def locate(row: IndexLike) -> list[Pointer]:
+            operands = epilogue.at_flat(b, io, pixel + row)[:-1]
+            return [*operands, self.tile + row * tiling.width + panel.first * -1]
 
-            def write(offset: int, total: Value) -> None:
-                result = epilogue.value(b, at, first + offset, total)
-                (target + offset).store(apply(b, self.window.slide.read, result))
-
-            return write
-
-        each_row = self.pixels, lambda row: data + row * strides[0]
-        bias = io[EXPANSION_BIAS] + panel.first
-        tiling.sweep(
-            b, each_row, taps, panel, weights, bias, streams, epilogue.term.cost, start_row
-        )
+        each_row = self.pixels, strided_rows(data, strides[0])
+        bias, finish = io[EXPANSION_BIAS] + panel.first, finish_with(b, to_tile, locate)
+        tiling.sweep(b, each_row, taps, panel, weights, bias, streams, finish)

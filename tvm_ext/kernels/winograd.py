@@ -19,7 +19,7 @@ from .access import fill, vectors
 from .base import Blocks, Tunable, ceil_div, share
 from .convolution import BIAS, WEIGHTS, Layer
 from .dot import FLOAT, Dot
-from .epilogue import apply
+from .epilogue import Result, apply
 from .gemm import CACHE_LINE, Panel, Tap, Tiling, store_rows, strided_rows
 from .tir import Builder, IndexLike, Pointer, Value, where
 from .tir.value import size_of
@@ -91,7 +91,7 @@ class Winograd(Tunable):
     def options(cpu: Cpu, layer: Layer, dot: Dot) -> Iterator["Winograd"]:
         plain = all((a.kernel, a.stride, a.dilation) == (3, 1, 1) for a in layer.axes)
         wide = min(layer.channels, layer.features) >= _LEAST_CHANNELS
-        if not (plain and wide and len(layer.axes) == 2 and layer.groups == 1):
+        if not (plain and wide and len(layer.axes) == 2 and layer.groups == 1) or layer.gate:
             return
         if dot == FLOAT:
             sizes = [(m, n) for m in _POINTS for n in _POINTS if m <= n]
@@ -285,7 +285,6 @@ class Winograd(Tunable):
                 weights,
                 None,
                 True,
-                0,
                 store_rows(target, tiling.width),
             )
 
@@ -319,9 +318,14 @@ class Winograd(Tunable):
                 values = [b.keep((at + j * tiling.width).load(width)) for j in range(span)]
                 channel = panel.first + column
                 bias = b.keep((io[BIAS] + channel).load(width))
-                for j, value in enumerate(_transform_products(b, self.width, values)):
-                    for _ in [None] if j < always else b.when(left + j, columns.output):
-                        total = b.keep((value if self._gain == 1 else value >> 2) + bias)
-                        epilogue.write(
-                            b, epilogue.at(io, [image, top + down, left + j]), channel, total
-                        )
+                results = [
+                    Result(
+                        epilogue.at(io, [image, top + down, left + j]),
+                        channel,
+                        b.keep((value if self._gain == 1 else value >> 2) + bias),
+                    )
+                    for j, value in enumerate(_transform_products(b, self.width, values))
+                ]
+                epilogue.write(b, results[:always])
+                for _ in b.when(x, self._grid[2] - 1) if results[always:] else []:
+                    epilogue.write(b, results[always:])

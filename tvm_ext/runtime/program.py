@@ -150,21 +150,25 @@ def plan(graph: ir.Graph, cpu: Cpu) -> Program:
 
     code: dict[str, CFunction] = {}
     lifetimes: dict[ir.Value, Lifetime] = {}
-    scratch: list[list[tuple[Lifetime, int]]] = []
+    scratch: list[list[Lifetime]] = []
     for time, (_, kernel, reads, writes) in enumerate(calls):
         if kernel.name not in code:
             stock = isinstance(kernel, StockKernel)
             code[kernel.name] = CFunction(kernel.lowered(cpu), ()) if stock else kernel.c_function()
-        gaps = [aligned(size) for size in code[kernel.name].scratch_bytes]
-        scratch.append([(Lifetime(gap * kernel.workers, time, time), gap) for gap in gaps])
+        scratch.append([Lifetime(size, time, time) for size in code[kernel.name].scratch_bytes])
         for value in writes:
             if value not in places:
                 lifetimes[value] = Lifetime(Port.of(value).nbytes, time, time)
         for value in reads:
             if value in lifetimes:
                 lifetimes[value].last = time
-    everything = [*lifetimes.values(), *(each for used in scratch for each, _ in used)]
-    arena_bytes = place(everything)
+    shared, own = list(lifetimes.values()), [each for used in scratch for each in used]
+    if cpu.threads == 1:
+        shared, own = shared + own, []
+    # Each worker's scratch has a region to itself, so that its lines never change cores.
+    shared_bytes, worker_bytes = place(shared), place(own)
+    for each in own:
+        each.offset += shared_bytes
     places |= {value: Place(ARENA, each.offset) for value, each in lifetimes.items()}
 
     steps = [
@@ -172,7 +176,7 @@ def plan(graph: ir.Graph, cpu: Cpu) -> Program:
             label,
             kernel,
             tuple(places[value] for value in (*reads, *writes)),
-            tuple((Place(ARENA, each.offset), gap) for each, gap in used),
+            tuple((Place(ARENA, each.offset), worker_bytes) for each in used),
         )
         for (label, kernel, reads, writes), used in zip(calls, scratch)
     ]
@@ -181,8 +185,8 @@ def plan(graph: ir.Graph, cpu: Cpu) -> Program:
         [Port.of(value) for value in graph.inputs],
         [Port.of(value) for value in graph.outputs],
         weights,
-        arena_bytes,
-        peak_live_bytes(everything),
+        shared_bytes + worker_bytes * cpu.threads,
+        peak_live_bytes(shared) + peak_live_bytes(own) * cpu.threads,
         steps,
         {name: each.function for name, each in code.items()},
     )

@@ -23,6 +23,9 @@ class Group:
     # For attention: the product and the Softmax that give this product its left operand.
     scores: tuple["Group", "Group"] | None = None
 
+    # For a convolution: the tensor and the per-channel gate whose product is its input.
+    gated: tuple[ir.Value, ir.Value] | None = None
+
     @property
     def last(self) -> ir.Node:
         node = self.nodes[-1] if self.nodes else self.anchor

@@ -5,11 +5,12 @@ from the outputs backwards, a node joins the group that holds all its readers.
 """
 
 import heapq
+import math
 from collections.abc import Collection, Sequence
 
 import onnx_ir as ir
 
-from ...graph import is_op
+from ...graph import attribute, is_op, sole_consumer
 from .anchors import ANCHORS, UNFUSED, Group
 from .lowering import Lowering, shape_of
 from .numbers import Fixed
@@ -36,7 +37,28 @@ def group_nodes(lowering: Lowering, nodes: Sequence[ir.Node]) -> list[Group]:
             free.difference_update(fused)
             groups.append(Group(node, fused))
     groups += _formulas(lowering, [node for node in nodes if node in free])
-    return sorted(_join_attention(lowering, groups), key=lambda group: position[group.last])
+    groups = _join_gates(lowering, _join_attention(lowering, groups))
+    return sorted(groups, key=lambda group: position[group.last])
+
+
+def _join_gates(lowering: Lowering, groups: list[Group]) -> list[Group]:
+    """A squeeze-excite gate is applied by the convolution after it, as that stages its input."""
+    gates = {group.result: group for group in groups if not group.anchor and len(group.nodes) == 1}
+    joined = set()
+    for group in groups:
+        conv = group.anchor
+        data = conv.inputs[0] if conv and is_op(conv, "Conv") else None
+        if conv is None or data not in gates or sole_consumer(data) is not conv:
+            continue
+        product, shape, weights = gates[data].last, shape_of(data), Fixed.of(conv.inputs[1])
+        plain = weights and math.prod(weights.data.shape[1:]) == shape[1] > 1
+        if plain and is_op(product, "Mul") and attribute(conv, "group", 1) == 1:
+            x, gate = sorted(product.inputs, key=lambda value: -math.prod(shape_of(value)))
+            per_channel = shape_of(gate) == (*shape[:2], *[1] * len(shape[2:]))
+            if x and gate and per_channel and shape_of(x) == shape != shape_of(gate):
+                group.gated = x, gate
+                joined.add(gates[data])
+    return [group for group in groups if group not in joined]
 
 
 def _join_attention(lowering: Lowering, groups: list[Group]) -> list[Group]:

@@ -3,7 +3,6 @@
 import itertools
 import math
 import operator
-from collections.abc import Sequence
 from dataclasses import replace
 from functools import reduce
 
@@ -13,48 +12,52 @@ import onnx_ir as ir
 from ...errors import TvmExtError
 from ...graph import attribute, constant, require
 from ...graph.query import ints_of, optional_operand
+from ..elementwise import Elementwise
 from ..terms import Term
 from .anchors import Group, Lower, anchor
 from .formula import Formula
 from .loops import lower_parts
-from .lowering import Lowering, label_of, shape_of, working_type
+from .lowering import Call, Lowering, label_of, new_view, shape_of, working_type
 from .movement import pad_with_constant
 from .view import View
 
 # For one axis: the input positions that each output reads, and their weights, [outputs, taps].
 Taps = tuple[np.ndarray, np.ndarray | None]
-_MOST_TAPS = 16
 
 
 def _resample(node: ir.Node, tables: dict[int, Taps]) -> Lower:
-    rank = len(shape_of(node.outputs[0]))
-
     def lower(lowering: Lowering, group: Group) -> None:
         x = lowering.view(node.inputs[0])
-        order = x.order
-        rest = x
-        for axis in tables:
-            rest = rest.slice(axis, range(1))
-
-        def blend(f: Formula, axes: Sequence[int], offset: Term | None) -> Term:
-            if not axes:
-                return f.load(rest, offset)
-            axis, (positions, weights) = axes[0], tables[axes[0]]
-            shape, terms = [-1] + [1] * (rank - 1 - axis), []
-            for tap in range(positions.shape[1]):
-                step = f.array(
-                    (positions[:, tap] * x.strides[axis]).astype(np.int32).reshape(shape)
-                )
-                term = blend(f, axes[1:], offset + step if offset else step)
-                if weights is not None:
-                    term *= f.array(weights[:, tap].astype(np.float32).reshape(shape))
-                terms.append(term)
-            return reduce(operator.add, terms)
-
+        order = group.layout(lowering, x.order)
         axes = [axis for axis in order if axis in tables]
-        lower_parts(lowering, group, order, [({}, lambda f: blend(f, axes, None))])
+        # Interpolate one axis at a time, innermost first: only that pass needs scalar loads.
+        while len(axes) > 1 and tables[axes[-1]][1] is not None:
+            axis, formula, call = axes.pop(), Formula(lowering), Call()
+            term = _blend(formula, x, {axis: tables[axis]})
+            x = new_view(
+                "float32", [*x.shape[:axis], len(tables[axis][0]), *x.shape[axis + 1 :]], order
+            )
+            piece = lowering.piece(call, term, formula.views, x)
+            lowering.emit(Elementwise(lowering.cpu, (piece,)), call, [x.buffer])
+        rest = {axis: tables[axis] for axis in axes}
+        lower_parts(lowering, group, order, [({}, lambda f: _blend(f, x, rest))])
 
     return lower
+
+
+def _blend(f: Formula, x: View, tables: dict[int, Taps]) -> Term:
+    """Either the tables have one tap each, or there is one table."""
+    terms = []
+    for tap in range(max((positions.shape[1] for positions, _ in tables.values()), default=1)):
+        rest, offset, gain = x, Term.of(0, "int32"), None
+        for axis, (positions, weights) in tables.items():
+            shape = [-1] + [1] * (len(x.shape) - 1 - axis)
+            rest = rest.slice(axis, range(1))
+            offset += f.array((positions[:, tap] * x.strides[axis]).astype(np.int32).reshape(shape))
+            if weights is not None:
+                gain = f.array(weights[:, tap].astype(np.float32).reshape(shape))
+        terms.append(f.load(rest, offset) * (gain or 1))
+    return reduce(operator.add, terms)
 
 
 def _pick(f: Formula, rest: View, indices: Term, size: int, stride: int) -> Term:
@@ -165,8 +168,6 @@ def _resize(node: ir.Node) -> Lower:
         for axis, scale in enumerate(scales)
         if scale != 1
     }
-    taps = math.prod(positions.shape[1] for positions, _ in tables.values())
-    require(taps <= _MOST_TAPS, "it interpolates along too many axes")
     return _resample(node, tables)
 
 

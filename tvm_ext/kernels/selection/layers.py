@@ -59,11 +59,18 @@ def _convolution(node: ir.Node) -> Lower:
                 total += formula.along(given, 1, len(axes) + 2)
             return group.finish(formula, total)
 
-        numbers = Numbers.of(lowering, operand(node, 0), weights, bias.real if bias else None)
+        data, gate = group.gated or (operand(node, 0), None)
+        # A gate is a float, so the product with it cannot stay an integer.
+        weights = Fixed(weights.real) if gate else weights
+        numbers = Numbers.of(lowering, data, weights, bias.real if bias else None)
         numbers = replace(numbers, source=numbers.source.move_last(1))
         output = result_view(lowering, group, 1)
         product = Product(numbers, axes, attribute(node, "group", 1), output, 1, finish)
-        if _is_depthwise(node):
+        if gate:
+            view = lowering.float_view(gate)
+            gated = replace(product, gate=view.reshape(view.shape[:2]))
+            lowering.views[group.result] = gated.emit(lowering)
+        elif _is_depthwise(node):
             _slide(lowering, group, "weighted", product, numbers.read(numbers.total))
         elif _only_feeds_depthwise(lowering, group, product):
             lowering.views[group.result] = output

@@ -44,6 +44,7 @@ class Product:
     output: View
     channel_axis: int  # of the output
     finish: Callable[[Formula, Term], Term]
+    gate: View | None = None  # [batch, channels]
 
     def term(self, formula: Formula) -> Term:
         total, numbers = Term(RESULT, (), self.numbers.total), self.numbers
@@ -60,8 +61,9 @@ class Product:
         source = self.numbers.source
         if any(axis != Axis(axis.size, axis.size) for axis in self.axes):
             return source, self.axes
-        sizes = merge_axes(source.shape[:-1], [source.strides[:-1]])[0] or [1]
-        return source.reshape([1, *sizes, source.shape[-1]]), tuple(Axis(n, n) for n in sizes)
+        first, batch = (1, source.shape[0]) if self.gate else (0, 1)
+        sizes = merge_axes(source.shape[first:-1], [source.strides[first:-1]])[0] or [1]
+        return source.reshape([batch, *sizes, source.shape[-1]]), tuple(Axis(n, n) for n in sizes)
 
     def layer(self, lowering: Lowering, call: Call, dot: Dot) -> Layer:
         numbers, formula, (source, axes) = (
@@ -75,7 +77,8 @@ class Product:
         )
         features, channels = numbers.weights.shape[:2]
         sizes = source.shape[0], axes, self.groups, channels, features // self.groups
-        return Layer(*sizes, access, numbers.read(dot.data), numbers.padding(dot.data), epilogue)
+        read, gate = numbers.read(dot.data), call.read(self.gate) if self.gate else None
+        return Layer(*sizes, access, read, numbers.padding(dot.data), epilogue, gate)
 
     def bias(self, tiling: Tiling) -> ir.Value:
         start = self.numbers.start(tiling.dot.data).reshape(self.groups, -1)

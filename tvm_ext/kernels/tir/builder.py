@@ -10,7 +10,7 @@ from ... import compat
 from ...compat import tir
 from ...targets import Cpu
 from .index import Index, IndexLike, Symbol, linear
-from .value import Value, integer, size_of, stored_type, type_name
+from .value import Value, concatenate, integer, size_of, stored_type, type_name
 
 # TVM keeps an allocation on the stack, where LLVM can turn it into registers, only below 1 KiB.
 _BANK_BYTES = 1000
@@ -30,7 +30,8 @@ class Pointer:
     def load(self, lanes: int = 1, stride: int = 1) -> Value:
         """A stride of 0 gives a scalar, which broadcasts where it is used."""
         lanes = lanes if stride else 1
-        return self._read(self.builder.ramp(self.offset, lanes, stride), lanes)
+        stored = tir.BufferLoad(self.buffer, [self.builder.ramp(self.offset, lanes, stride)])
+        return Value(stored, stored_type(self.dtype), lanes).cast(self.dtype)
 
     def gather(self, offsets: Value, lanes: int, stride: int) -> Value:
         """Like `load`, with each lane moved by an offset known only at run time."""
@@ -39,12 +40,8 @@ class Pointer:
         moved = offsets.cast(builder.index_type)
         if offsets.lanes == 1:
             return (self + builder.index(moved)).load(lanes, stride)
-        loads = [
-            (self + lane * stride + builder.index(moved.take([lane]))).load().expr
-            for lane in range(lanes)
-        ]
-        picks = [integer(lane, "int32") for lane in range(lanes)]
-        return self._decode(Value(tir.Shuffle(loads, picks), stored_type(self.dtype), lanes))
+        places = [self + lane * stride + builder.index(moved.take([lane])) for lane in range(lanes)]
+        return concatenate([place.load() for place in places])
 
     def store(self, value: Value, stride: int = 1) -> None:
         index = self.builder.ramp(self.offset, value.lanes, stride)
@@ -58,14 +55,6 @@ class Pointer:
         """Ask for a cache line in L2. The address may lie outside the buffer."""
         read, level, data = (integer(number, "int32") for number in (0, 2, 1))
         self.builder.call("llvm.prefetch.p0", self.address(), read, level, data, returns="void")
-
-    def _read(self, index: Any, lanes: int) -> Value:
-        return self._decode(
-            Value(tir.BufferLoad(self.buffer, [index]), stored_type(self.dtype), lanes)
-        )
-
-    def _decode(self, stored: Value) -> Value:
-        return stored.cast(self.dtype)
 
 
 class Register(Value):

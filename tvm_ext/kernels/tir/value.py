@@ -157,6 +157,13 @@ def where(condition: Value, yes: Value, no: ValueLike) -> Value:
     return Value(tir.Select(*operands), yes.dtype, lanes)
 
 
+def concatenate(parts: list[Value]) -> Value:
+    if len(parts) == 1:
+        return parts[0]
+    picks = [integer(lane, "int32") for lane in range(sum(part.lanes for part in parts))]
+    return Value(tir.Shuffle([part.expr for part in parts], picks), parts[0].dtype, len(picks))
+
+
 def intrinsic(name: str, dtype: str, lanes: int, *operands: Value) -> Value:
     """An LLVM intrinsic, called by name so that the LLVM inside TVM need not know it."""
     call = tir.call_pure_extern(type_name(dtype, lanes), name, *(x.expr for x in operands))
