@@ -48,7 +48,7 @@ class _Build:
         self.timed = Timed(graph, cpu)
         self.keys = [
             nodes[step.label].meta["site"].key if step.label in nodes else ""
-            for step in self.timed.steps[:-1]
+            for step in self.timed.steps[1:]
         ]
         self.options = {
             site.key: [option.choice for option in site.options]
@@ -58,7 +58,7 @@ class _Build:
     def by_layer(self, runs: list[np.ndarray]) -> dict[str, float]:
         seconds: dict[str, float] = defaultdict(float)
         # The lower quartile: other load on the machine only ever adds time.
-        for key, each in zip(self.keys, np.quantile(runs, 0.25, axis=0)):
+        for key, each in zip(self.keys, np.quantile(runs, 0.25, axis=0)[1:]):
             seconds[key] += each
         return seconds
 

@@ -99,6 +99,9 @@ class Convolution(Tunable):
         row_pixels = layer.pixels // layer.batch // first.output
         row_bytes = row_pixels * layer.groups * layer.channels * size_of(dot.data)
         row_bytes *= math.prod(axis.stride for axis in layer.axes if axis.kernel > 1)
+        # With few channels whole windows are unrolled. LLVM would see that they overlap, and spill
+        # the shared values instead of loading them again.
+        may_go_by_rows = len(layer.axes) > 1 and layer.channels > 4 * dot.depth
         counts = {1}
         for budget in (cpu.l1_bytes // 4, cpu.l1_bytes // 2, cpu.l2_bytes // 4, cpu.l2_bytes // 2):
             least = ceil_div(first.output, max(1, budget // row_bytes))
@@ -115,7 +118,7 @@ class Convolution(Tunable):
             for block in sorted({min(size, first.output) for size in (*blocks, *rounded)}):
                 for parts, threads in sorted({(1, 1), (1, cpu.threads), (cpu.threads,) * 2}):
                     if parts <= panels:
-                        for by_rows in (False, True)[: len(layer.axes)]:
+                        for by_rows in (False, True)[: 1 + may_go_by_rows]:
                             yield Convolution(cpu, layer, tiling, block, parts, threads, by_rows)
 
     def cycles(self, weight_rate: float) -> float:

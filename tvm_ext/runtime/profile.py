@@ -79,7 +79,8 @@ def _with_clocks(program: Program) -> tuple[Program, list[Step]]:
     seeds = Tensor("float32", cpu.threads * lanes_of(cpu))
     clock, peak = _Clock(cpu, outputs=(_STAMP,)), _Peak(cpu, outputs=(seeds,))
     argument = len(program.inputs) + len(program.outputs)
-    timed = [*program.steps, Step("peak", peak, (Place(ARENA, program.arena_bytes),), ())]
+    # The peak comes first, where it also takes the time that the threads need to start.
+    timed = [Step("peak", peak, (Place(ARENA, program.arena_bytes),), ()), *program.steps]
     stamps = [Step("clock", clock, (Place(argument, 16 * i),), ()) for i in range(len(timed) + 1)]
     changed = replace(
         program,
@@ -98,9 +99,9 @@ def profile(graph: ir.Graph, cpu: Cpu, seconds: float = 1.0) -> list[KernelTime]
     runs = [timed.run(feeds)[1] for _ in range(3)]
     runs = [timed.run(feeds)[1] for _ in range(int(np.clip(seconds / runs[-1].sum(), 5, 2000)))]
     times = np.maximum(np.median(runs, axis=0), 1e-9)
-    peak = timed.steps[-1].kernel.flops / np.min(runs, axis=0)[-1]
+    peak = timed.steps[0].kernel.flops / np.min(runs, axis=0)[0]
     return [
         KernelTime(step.label, step.kernel.description, time, flops, flops / time / peak)
-        for step, time in zip(timed.steps[:-1], times.tolist())
+        for step, time in zip(timed.steps[1:], times[1:].tolist())
         for flops in [step.kernel.flops]
     ]
