@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from .access import Access, flat_offset
+from .base import lanes_of
 from .terms import INTERLEAVED, LONG_CHAIN, RESULT, Term, evaluate
 from .tir import Builder, IndexLike, Pointer, Value
 from .tir.value import concatenate
@@ -17,6 +18,25 @@ class Result(NamedTuple):
     pixel: Sequence[Pointer]  # from `Epilogue.at`
     channel: IndexLike
     total: Value
+
+
+def numbered(
+    b: Builder, tile: Sequence[Sequence[Value]]
+) -> Iterator[list[tuple[IndexLike, Sequence[Value]]]]:
+    """A tile's rows with their numbers: all at once, or on a DSP one at a time in a real loop.
+
+    Unrolled, a DSP's long fixed-point epilogues take minutes to compile.
+    """
+    if b.cpu.float_vectors or tile[0][0].dtype == "float32":
+        yield list(enumerate(tile))
+        return
+    dtype, lanes, width = tile[0][0].dtype, tile[0][0].lanes, len(tile[0])
+    pitch = lanes_of(b.cpu, integer=True)
+    stored = b.scratch(dtype, len(tile) * width * pitch)
+    for position, total in enumerate(itertools.chain(*tile)):
+        (stored + position * pitch).store(total)
+    for row in b.loop(len(tile)):
+        yield [(row, [(stored + (row * width + i) * pitch).load(lanes) for i in range(width)])]
 
 
 def apply(b: Builder, term: Term, value: Value) -> Value:
@@ -67,15 +87,26 @@ class Epilogue:
                 (results + lane).store(self._together(b, [one])[0])
             return [b.keep(results.load(lanes))]
 
+        # A DSP computes whole registers only; LLVM would take anything narrower lane by lane.
+        width = lanes if b.cpu.float_vectors or lanes == 1 else max(lanes, lanes_of(b.cpu, True))
+
+        def widened(value: Value) -> Value:
+            if value.lanes in (1, width):
+                return value.splat(width)
+            # Through memory: LLVM's Hexagon backend gets the shuffle that would do it wrong.
+            room = b.scratch(value.dtype, width)
+            room.store(value)
+            return b.keep(room.load(width))
+
         def load(position: int, _: Value | None) -> Value:
             stride = self.operands[position].strides[-1]
             places = (each.pixel[position] + each.channel * stride for each in group)
-            return concatenate([place.load(lanes, stride).splat(lanes) for place in places])
+            return concatenate([widened(place.load(lanes, stride)) for place in places])
 
-        joined = concatenate([each.total for each in group])
+        joined = concatenate([widened(each.total) for each in group])
         known = {Term(RESULT, (), total.dtype): b.keep(joined)}
         value = b.keep(evaluate(b, self.term, load, known).splat(joined.lanes))
-        return [value.take(range(start, start + lanes)) for start in range(0, value.lanes, lanes)]
+        return [value.take(range(start, start + lanes)) for start in range(0, value.lanes, width)]
 
     def store(self, result: Result, value: Value) -> None:
         stride = self.output.strides[-1]

@@ -15,7 +15,7 @@ from ..targets import Cpu
 from .access import dot as dot_product
 from .base import ceil_div
 from .dot import Dot
-from .epilogue import Epilogue, Result
+from .epilogue import Epilogue, Result, numbered
 from .tir import Builder, IndexLike, Pointer, Register, Value
 from .tir.value import size_of
 
@@ -213,9 +213,10 @@ class Tiling:
             starts = [row_start(first + i) for i in range(height)]
             ahead = Ahead(weights + size, number, tiles) if prefetch else None
             self.multiply(b, tile, starts, weights, taps, ahead)
-            finish([(first + i, list(self._by_column(row, panel))) for i, row in enumerate(tile)])
+            for rows_done in numbered(b, tile):
+                finish([(first + i, list(self._by_column(row, panel))) for i, row in rows_done])
 
-    def _by_column(self, row: list[Register], panel: Panel) -> Iterator[tuple[IndexLike, Value]]:
+    def _by_column(self, row: Sequence[Value], panel: Panel) -> Iterator[tuple[IndexLike, Value]]:
         for offset, total in zip(range(0, panel.width, self.lanes), row):
             yield panel.first + offset, total.take(range(min(self.lanes, panel.width - offset)))
 

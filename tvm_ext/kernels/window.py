@@ -19,7 +19,7 @@ from .access import Access, copy
 from .base import Tunable, ceil_div, lanes_of, share
 from .convolution import BIAS, WEIGHTS, Axis, Layer
 from .dot import Dot
-from .epilogue import Epilogue, Result, apply
+from .epilogue import Epilogue, Result, apply, numbered
 from .gemm import Panel, Tap, Tiling, finish_with, strided_rows
 from .terms import RESULT, Term, identity_of
 from .tir import Builder, IndexLike, Pointer, Register, Value
@@ -210,18 +210,30 @@ class Window(Tunable):
                         first + offset,
                         width,
                     )
-                    epilogue, parts = slide.epilogue, []
-                    results = [
-                        Result(epilogue.at(io, [image, y, x + i]), first + offset, total)
-                        for i, total in enumerate(totals)
-                    ]
-                    for result, value in epilogue.values(b, results):
-                        epilogue.store(result, value)
-                        parts += [apply(b, slide.summed, value)] if slide.summed else []
-                    if running:
-                        running.set(running + sum(parts[1:], parts[0]))
+                    self._finish(b, io, [image, y, x], first + offset, totals, running)
                 if running:
                     (sums + offset).store(running)
+
+    def _finish(
+        self,
+        b: Builder,
+        io: Sequence[Pointer],
+        pixel: Sequence[IndexLike],
+        channel: IndexLike,
+        totals: Sequence[Value],
+        running: Register | None,
+    ) -> None:
+        epilogue, summed, (image, y, x) = self.slide.epilogue, self.slide.summed, pixel
+        for columns in numbered(b, [[total] for total in totals]):
+            results = [
+                Result(epilogue.at(io, [image, y, x + i]), channel, v) for i, (v,) in columns
+            ]
+            parts = []
+            for result, value in epilogue.values(b, results):
+                epilogue.store(result, value)
+                parts += [apply(b, summed, value)] if summed else []
+            if running:
+                running.set(running + sum(parts[1:], parts[0]))
 
     def _column_tiles(self, b: Builder) -> Iterator[tuple[IndexLike, int, range]]:
         """Each tile's first column and size, and which of the columns it reads are in the image."""

@@ -22,6 +22,7 @@ _BACKEND_OPTIONS = (
     "-hexagon-opt-spill=false",
     "-rdf-opt=false",
     "-disable-hexagon-amodeopt",
+    "-enable-pipeliner=false",
 )
 FLAGS = (
     "-Wno-override-module",
