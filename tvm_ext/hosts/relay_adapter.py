@@ -99,13 +99,6 @@ def post_order(
             stack += reversed(parts)
 
 
-def _evaluated_children(expr: Any) -> list[Any]:
-    """The children that are evaluated whenever `expr` is, in the scope that it has."""
-    if isinstance(expr, _DATAFLOW):
-        return children(expr)
-    return children(expr)[:1] if isinstance(expr, relay.If | relay.Match | relay.Let) else []
-
-
 def _region(root: Any, outer: Container[int]) -> Iterator[tuple[int, Any, list[int]]]:
     """Control flow or a closure, down to the outer expressions that it captures."""
     return post_order(root, lambda e: children(e) if e is root or key_of(e) not in outer else [])
@@ -140,11 +133,13 @@ class LiftedFunction(Lifted):
         self._captured: dict[int, list[Any]] = {}
         self._nests: dict[int, Nest] = {}
         self._kinds: dict[str, Any] = {}
+        self._ops: dict[int, Any] = {}  # by call
+        self._op_names: dict[int, str] = {}
         self.children: dict[int, list[Any]] = {}
         for var in function.params:
             kind = kind_of(var._checked_type_)
             self._nests[key_of(var)] = self.parameter(var.name_hint, kind, var, relay.TupleGetItem)
-        order = list(post_order(function.body, _evaluated_children))
+        order = list(post_order(function.body, self._evaluated_children))
         regions = [(key, expr) for key, expr, _ in order if _is_region(expr)]
         if regions:
             outer = {key for key, _, _ in order} | set(self._nests)
@@ -159,6 +154,15 @@ class LiftedFunction(Lifted):
             if key not in self._nests:
                 self._nests[key] = self._lift(expr, below)
         self.finish(self._nests[order[-1][0]])
+
+    def _evaluated_children(self, expr: Any) -> list[Any]:
+        """The children that are evaluated whenever `expr` is, in the scope that it has."""
+        if isinstance(expr, relay.Call) and isinstance(op := expr.op, tvm.ir.Op):
+            self._ops[key_of(expr)] = op
+            return _listed(expr.args)
+        if isinstance(expr, _DATAFLOW):
+            return children(expr)
+        return children(expr)[:1] if isinstance(expr, relay.If | relay.Match | relay.Let) else []
 
     def _operands(self, expr: Any) -> list[Any]:
         return self._captured[key_of(expr)] if _is_region(expr) else children(expr)
@@ -175,8 +179,9 @@ class LiftedFunction(Lifted):
         checked = expr._checked_type_
         text = repr(checked)
         kind = self._kinds[text] = self._kinds.get(text) or kind_of(checked)
-        if isinstance(expr, relay.Call) and isinstance(op := expr.op, tvm.ir.Op):
-            return self.call(op.name, expr, operands, partial(_attribute, expr), kind, expr.span)
+        if (op := self._ops.get(key_of(expr))) is not None:
+            name = self._op_names[key_of(op)] = self._op_names.get(key_of(op)) or op.name
+            return self.call(name, expr, operands, partial(_attribute, expr), kind, expr.span)
         name = type(expr).__name__
         if _is_region(expr):
             reason = "what is inside control flow or a closure stays as it is"

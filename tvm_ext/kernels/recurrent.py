@@ -92,7 +92,8 @@ class Recurrent(Tunable):
             total += self.tiling.cycles(self._rows, columns, cell.hidden + cell.features)
             total += self._rows * self._units / self.tiling.lanes * stage.writes[-1][1].cost / 2
         rate = cost.L2_RATE if weights <= self.cpu.l2_bytes else cost.SHARED_RATE
-        meetings = len(cell.stages) * (self.unit_parts > 1)
+        # After each meeting a core must also fetch the others' part of the state.
+        meetings = 2 * len(cell.stages) * (self.unit_parts > 1)
         return cost.overlapped(total, weights / rate) + meetings * cost.BARRIER_CYCLES
 
     def pack(self, matrices: dict[str, tuple[np.ndarray, np.ndarray]]) -> np.ndarray:
@@ -160,6 +161,7 @@ class Recurrent(Tunable):
             for turn in b.loop(self.cell.length):
                 for stage in stages:
                     run.stage(turn, stage)
+            run.publish()
             return
         for _ in b.when(step, 1):
             run.initialize()
@@ -178,25 +180,36 @@ class _Run:
         self.b, self.io, self.kernel, self.cell = b, io, kernel, kernel.cell
         self.tiling, self.rows, self.units = kernel.tiling, kernel._rows, kernel._units
         block, self.part = b.unravel(worker, [kernel.batch_parts, kernel.unit_parts])
-        # States are updated in place, so a row that two blocks share belongs to the earlier one.
         self.first = Blocks(self.cell.batch, self.rows).start(b, block)
-        self.skipped = b.min(block * self.rows - self.first, self.rows)
         self.unit = self.part * self.units
         self.width = len(self.cell.gates) * kernel._pitch
         self.bias = io[BIAS] + self.part * self.width
         self.gates = b.scratch("float32", self.rows * self.width)
+        # A worker that owns whole rows keeps them to itself, clear of other cores' prefetchers.
+        self.results = self.states = io[len(kernel.inputs)]
+        if kernel.unit_parts == 1:
+            self.states = b.scratch("float32", len(self.cell.states) * self.rows * self.cell.hidden)
 
     def state(self, name: str, turn: IndexLike, row: IndexLike) -> Pointer:
         cell = self.cell
         position = turn - self.b.divide(turn, 2) * 2 if name == HIDDEN else cell.states.index(name)
-        return (
-            self.io[len(self.kernel.inputs)]
-            + (position * cell.batch + self.first + row) * cell.hidden
-        )
+        return self.states + (position * self.rows + row) * cell.hidden
+
+    def publish(self) -> None:
+        cell, size = self.cell, self.rows * self.cell.hidden
+        for name, _ in cell.initial:
+            target = self.results + cell.final_offset(name) + self.first * cell.hidden
+            copy(
+                self.b,
+                [size],
+                (self.state(name, cell.length, 0), [1]),
+                (target, [1]),
+                self.tiling.lanes,
+            )
 
     def initialize(self) -> None:
         for name, access in self.cell.initial:
-            for row in self.b.loop(self.rows - self.skipped, self.skipped):
+            for row in self.b.loop(self.rows):
                 source = access.at(self.io, [self.first + row, self.unit]), access.strides[1:]
                 target = self.state(name, 0, row) + self.unit, [1]
                 copy(self.b, [self.units], source, target, self.tiling.lanes)
@@ -218,7 +231,7 @@ class _Run:
             self._multiply(
                 turn, time, weights, (first + columns, len(stage.input_gates) * pitch), None
             )
-        for row in self.b.loop(self.rows - self.skipped, self.skipped):
+        for row in self.b.loop(self.rows):
             self._update(turn, time, stage, row)
 
     def _multiply(
