@@ -30,7 +30,9 @@ def random_inputs(model, seed=0):
             dtype = onnx.helper.tensor_dtype_to_np_dtype(tensor.elem_type)
             shape = [dim.dim_value if dim.dim_value > 0 else 2 for dim in tensor.shape.dim]
             if dtype.kind in "iub":
-                data = rng.integers(-50 * (dtype.kind == "i"), 2 if dtype == bool else 100, shape)
+                data = rng.integers(
+                    -50 * (dtype.kind == "i"), 2 if dtype.kind == "b" else 100, shape
+                )
             else:
                 data = rng.standard_normal(shape)
             feeds[value.name] = np.asarray(data).astype(dtype)

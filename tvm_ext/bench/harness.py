@@ -137,7 +137,9 @@ def _measure(
                 timing.note = str(failure)
                 continue
             precision = {OURS: settings.precision, "openvino-default": "bf16"}.get(engine, "fp32")
-            _check(built, case.expected, default_tolerance(case.model, precision), timing)
+            _check(
+                built, case.expected, default_tolerance(case.model, precision, case.feeds), timing
+            )
             if engine == OURS and timing.note:
                 advice = "`tvm-ext run --compare` names the first wrong layer."
                 raise TvmExtError(f"Our build is not timed, as {timing.note}. {advice}")

@@ -168,7 +168,7 @@ def _agrees(
     else:
         source = pipeline.rebatch_model(path, recipe.batch, shapes=recipe.shapes).model
     if tolerance is None:
-        tolerance = compare.default_tolerance(source, recipe.precision)
+        tolerance = compare.default_tolerance(source, recipe.precision, feeds)
     error = max(compare.errors_of(results, reference.run(source, feeds)))
     verdict = "Matches" if error <= tolerance else "Differs from"
     print(f"{verdict} ONNX Runtime: error {error:.3g} of the largest output, limit {tolerance:g}.")

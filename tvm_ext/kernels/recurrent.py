@@ -17,7 +17,7 @@ from . import cost
 from .access import Access, copy, vectors
 from .base import Blocks, Tunable, ceil_div
 from .dot import FLOAT
-from .gemm import Ahead, Panel, Tap, Tiling
+from .gemm import CACHE_LINE, Ahead, Panel, Tap, Tiling
 from .terms import INTERLEAVED, RESULT, Term, evaluate
 from .tir import Builder, IndexLike, Pointer, Value, where
 
@@ -93,8 +93,9 @@ class Recurrent(Tunable):
             total += self._rows * self._units / self.tiling.lanes * stage.writes[-1][1].cost / 2
         rate = cost.L2_RATE if weights <= self.cpu.l2_bytes else cost.SHARED_RATE
         # After each meeting a core must also fetch the others' part of the state.
-        meetings = 2 * len(cell.stages) * (self.unit_parts > 1)
-        return cost.overlapped(total, weights / rate) + meetings * cost.BARRIER_CYCLES
+        meeting = 2 * cost.BARRIER_CYCLES + cell.batch * cell.hidden * 4 / cost.CORE_TO_CORE_RATE
+        meetings = len(cell.stages) * (self.unit_parts > 1)
+        return cost.overlapped(total, weights / rate) + meetings * meeting
 
     def pack(self, matrices: dict[str, tuple[np.ndarray, np.ndarray]]) -> np.ndarray:
         """Each gate's (input, recurrent) weights are [features, hidden] and [hidden, hidden]."""
@@ -225,6 +226,8 @@ class _Run:
         weights = self.io[WEIGHTS] + self.part * sum(sizes) + sum(sizes[:number])
         first = cell.gates.index(stage.gates[0]) * pitch
         columns = len(stage.gates) * pitch
+        if self.kernel.unit_parts > 1:
+            self._fetch_shared_states(turn, stage)
         self._multiply(turn, time, weights, (first, columns), stage.reads)
         if stage.input_gates and cell.features:
             weights += columns * (cell.hidden + cell.features)
@@ -233,6 +236,16 @@ class _Run:
             )
         for row in self.b.loop(self.rows):
             self._update(turn, time, stage, row)
+
+    def _fetch_shared_states(self, turn: IndexLike, stage: Stage) -> None:
+        """Ask for all the lines that other cores hold at once, instead of missing one by one."""
+        b, line = self.b, CACHE_LINE // 4
+        for row in b.loop(self.rows):
+            old, new = self.state(stage.reads, turn, row), self.state(HIDDEN, turn + 1, row)
+            for index in b.loop(ceil_div(self.cell.hidden, line)):
+                (old + index * line).prefetch()
+            for index in b.loop(self.units // line):
+                (new + self.unit + index * line).prefetch(to_write=True)
 
     def _multiply(
         self,

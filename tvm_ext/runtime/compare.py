@@ -50,11 +50,19 @@ def errors_of(got: Sequence[np.ndarray], want: Sequence[np.ndarray]) -> list[flo
     return [error_of(np.asarray(a), np.asarray(b)) for a, b in zip(got, want, strict=True)]
 
 
-def default_tolerance(model: ir.Model, precision: str) -> float:
+def _rounding_noise(model: ir.Model, feeds: Feeds) -> float:
+    """How far the reference itself moves when its float inputs change in their last bits."""
+    nudged = {k: x * x.dtype.type(1 + 1e-6) if x.dtype.kind == "f" else x for k, x in feeds.items()}
+    noise = max(errors_of(*reference.run_each(model, [nudged, feeds])))
+    return noise if math.isfinite(noise) else 0.0
+
+
+def default_tolerance(model: ir.Model, precision: str, feeds: Feeds) -> float:
     """Coarse arithmetic rounds differently in each layer, and the differences add up."""
-    if precision != "fp32" or any(
-        "Quantize" in n.op_type or "QLinear" in n.op_type for n in model.graph
-    ):
+    if any("Quantize" in n.op_type or "QLinear" in n.op_type for n in model.graph):
+        # Later layers can magnify one value that rounds the other way.
+        return max(5e-2, 2 * _rounding_noise(model, feeds))
+    if precision != "fp32":
         return 5e-2
     halves = (ir.DataType.FLOAT16, ir.DataType.BFLOAT16)
     return 1e-2 if any(v.dtype in halves for n in model.graph for v in n.outputs) else 1e-4

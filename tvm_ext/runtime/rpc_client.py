@@ -69,7 +69,7 @@ def start(client: Client) -> None:
     except ImportError as error:
         raise TvmExtError(
             f"TVM's RPC client cannot be imported ({error}). "
-            "Install `tvm-ext[relay]` or `tvm-ext[relax]`."
+            "Install tvm-ext with its `relay` or its `relax` extra."
         ) from error
     client.tvm = tvm
 

@@ -19,7 +19,7 @@ def _tvm() -> Any:
     except ImportError as error:
         raise TvmExtError(
             f"This needs TVM, which cannot be imported ({error}). "
-            "Install one with `pip install 'tvm-ext[relay]'` or `pip install 'tvm-ext[relax]'`."
+            "Install one with `pip install '.[relay]'` or `pip install '.[relax]'` in the clone."
         ) from error
     if not tvm.get_global_func("target.build.llvm", allow_missing=True):
         raise TvmExtError("This TVM was built without LLVM. Build it with USE_LLVM=ON.")

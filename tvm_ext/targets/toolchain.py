@@ -21,7 +21,7 @@ def _zig() -> str:
     if spec is None or spec.origin is None:
         raise TvmExtError(
             "Building for another machine needs the cross toolchain. "
-            "Install it with `pip install 'tvm-ext[boards]'`."
+            "Install it with the `boards` extra: `pip install '.[boards]'` in the clone."
         )
     return str(Path(spec.origin).with_name("zig"))
 

@@ -1,6 +1,7 @@
 """Rewrites that turn ops with no kernel of their own into ops that have one."""
 
 import math
+from typing import Any
 
 import numpy as np
 import onnx_ir as ir
@@ -31,7 +32,8 @@ def interleave_phases(node: ir.Node, edit: Editor) -> None:
     spans = [(k - 1) * d + 1 for k, d in zip(weights.shape[2:], dilations)]
     taps = [-(-span // stride) for span, stride in zip(spans, strides)]
     spread = np.zeros([*weights.shape[:2], *np.multiply(taps, strides)], np.float32)
-    spread[(..., *(slice(0, span, d) for span, d in zip(spans, dilations)))] = weights
+    places: Any = (..., *(slice(0, span, d) for span, d in zip(spans, dilations)))
+    spread[places] = weights
     # Output position q × stride + phase is the sum over t of x[q - t] × w[t × stride + phase].
     split = spread.reshape(groups, before[1] // groups, -1, *np.stack([taps, strides], 1).flat)
     tap_axes, phase_axes = range(3, 3 + 2 * rank, 2), range(4, 4 + 2 * rank, 2)

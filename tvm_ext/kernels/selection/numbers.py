@@ -94,7 +94,7 @@ class Numbers:
         bias = np.zeros(features, np.float32) if bias is None else bias
         source = byte_source(data)
         if source and weights.scale is not None and Numbers.takes_integers(weights):
-            gain = weights.scale[(slice(None), *[0] * (weights.scale.ndim - 1))] * source.scale
+            gain = weights.scale.flat[:: weights.scale.size // features] * source.scale
             view, start = lowering.view(source.value), np.zeros(features, np.int32)
             return Numbers(view, weights.data, start, int(source.zero), gain, bias)
         return Numbers(lowering.view(data), weights.real, bias)

@@ -51,10 +51,10 @@ class Pointer:
     def address(self) -> Any:
         return tir.address_of(tir.BufferLoad(self.buffer, [self.builder.expr(self.offset)]))
 
-    def prefetch(self) -> None:
+    def prefetch(self, to_write: bool = False) -> None:
         """Ask for a cache line in L2. The address may lie outside the buffer."""
-        read, level, data = (integer(number, "int32") for number in (0, 2, 1))
-        self.builder.call("llvm.prefetch.p0", self.address(), read, level, data, returns="void")
+        use, level, data = (integer(number, "int32") for number in (int(to_write), 2, 1))
+        self.builder.call("llvm.prefetch.p0", self.address(), use, level, data, returns="void")
 
 
 class Register(Value):
