@@ -6,16 +6,18 @@ The header and footer come last so that the first section can be a shared librar
 file is then one too. shared.c reads the same footer to find the weights.
 """
 
+import itertools
 import json
-import mmap
 import os
 import struct
 import zlib
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, BinaryIO
 
 from ..errors import TvmExtError
 from ..files import PathLike, atomic_output
+from . import memory
+from .arena import ALIGNMENT
 
 VERSION = 1
 _MAGIC = b"\x89tvm-ext"
@@ -49,36 +51,41 @@ def looks_saved(path: PathLike) -> bool:
 
 
 def read(path: PathLike) -> tuple[dict[str, Any], dict[str, memoryview]]:
-    """The header and the sections, which are views of the mapped file."""
-    incomplete = TvmExtError(
-        f"{path} is not a whole compiled model: it is truncated, stripped or another kind of "
-        "file. Copy it again, or make it with `tvm-ext compile`."
-    )
+    """The header and the sections. The last is aligned, so that weights can run where they lie."""
+    damaged = TvmExtError(f"{path} is damaged. Copy it again, or compile the model again.")
     try:
         with open(path, "rb") as file:
-            if os.fstat(file.fileno()).st_size < _FOOTER.size:
-                raise incomplete
-            data = memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))
+            start, checksum, size = _read_footer(file, path)
+            file.seek(min(start, size))
+            header = json.loads(text := file.read(max(size - start, 0)))
+            sizes = header.pop("sections")
+            lead = -(start - sizes[-1][1]) % ALIGNMENT
+            body = memory.allocate(lead + start)[lead:].data
+            file.seek(0)
+            file.readinto(body)
     except OSError as error:
         raise TvmExtError(f"Cannot read {path}: {error.strerror or error}.") from error
-    body = data[: -_FOOTER.size]
-    start, checksum, version, magic = _FOOTER.unpack(data[-_FOOTER.size :])
-    if magic != _MAGIC:
-        raise incomplete
+    except (ValueError, LookupError, TypeError, AttributeError) as error:
+        raise damaged from error
+    if zlib.crc32(text, zlib.crc32(body)) != checksum:
+        raise damaged
+    ends = itertools.accumulate(length for _, length in sizes)
+    return header, {name: body[end - length : end] for (name, length), end in zip(sizes, ends)}
+
+
+def _read_footer(file: BinaryIO, path: PathLike) -> tuple[int, int, int]:
+    """Where the header starts, the checksum, and where the header ends."""
+    size = file.seek(max(os.fstat(file.fileno()).st_size - _FOOTER.size, 0))
+    footer = file.read()
+    if len(footer) < _FOOTER.size or not footer.endswith(_MAGIC):
+        raise TvmExtError(
+            f"{path} is not a whole compiled model: it is truncated, stripped or another kind of "
+            "file. Copy it again, or make it with `tvm-ext compile`."
+        )
+    start, checksum, version, _ = _FOOTER.unpack(footer)
     if version != VERSION:
         raise TvmExtError(
             f"{path} has format version {version}, and this tvm-ext reads version {VERSION}. "
             "Compile the model again."
         )
-    damaged = TvmExtError(f"{path} is damaged. Copy it again, or compile the model again.")
-    if zlib.crc32(body) != checksum:
-        raise damaged
-    try:
-        header = json.loads(bytes(body[start:]))
-        sections, offset = {}, 0
-        for name, size in header.pop("sections"):
-            sections[name] = body[offset : offset + size]
-            offset += size
-    except (ValueError, KeyError, TypeError, AttributeError) as error:
-        raise damaged from error
-    return header, sections
+    return start, checksum, size

@@ -118,8 +118,7 @@ class StaticModel(Model):
     ) -> "StaticModel":
         objects = [bytes(view) for name, view in sections.items() if name.startswith("object")]
         code = Code(objects=objects, **details)
-        weights = memory.allocate(code.weight_bytes)
-        weights[:] = np.frombuffer(sections["weights"], np.uint8)
+        weights = np.frombuffer(sections["weights"], np.uint8)
         return cls(cpu, inputs, outputs, report, code, weights, bytes(sections["library"]))
 
 
