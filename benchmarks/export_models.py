@@ -116,6 +116,18 @@ def distilbert() -> nn.Module:
     return _encoder(transformers.DistilBertModel(config))
 
 
+def gpt2() -> nn.Module:
+    config = transformers.GPT2Config(
+        vocab_size=8000, n_embd=384, n_layer=4, n_head=6, use_cache=False
+    )
+    return _encoder(transformers.GPT2Model(config))
+
+
+def whisper() -> nn.Module:
+    config = transformers.WhisperConfig(d_model=384, encoder_layers=2, max_source_positions=500)
+    return _encoder(transformers.WhisperModel(config).encoder)
+
+
 @dataclass(frozen=True)
 class Export:
     build: Callable[[], nn.Module]
@@ -151,6 +163,14 @@ EXPORTS = {
     "regnet_y": Export(torchvision.models.regnet_y_400mf, IMAGE, True),
     "lraspp": Export(lraspp, (3, 256, 256), True),
     "distilbert": Export(distilbert, (128,), True, vocabulary=8000),
+    "gpt2": Export(gpt2, (64,), True, vocabulary=8000),
+    "whisper": Export(whisper, (80, 1000), True),
+    "mobilenet_v2": Export(torchvision.models.mobilenet_v2, IMAGE, False),
+    "resnext50": Export(torchvision.models.resnext50_32x4d, (3, 160, 160), False),
+    "mobilevit": Export(from_timm("mobilevit_xxs"), (3, 256, 256), False),
+    "ghostnet": Export(from_timm("ghostnet_100"), IMAGE, False),
+    "cspdarknet": Export(from_timm("cs3darknet_focus_s"), (3, 256, 256), False),
+    "poolformer": Export(from_timm("poolformer_s12"), IMAGE, False),
 }
 
 

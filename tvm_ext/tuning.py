@@ -18,6 +18,7 @@ from .errors import TvmExtError
 from .files import PathLike
 from .hosts import onnx_file
 from .kernels.records import Records, read_records, write_records
+from .kernels.selection.lowering import FUSED, SEPARATE
 from .runtime.model import Model
 from .runtime.profile import Timed
 from .targets import Cpu, resolve
@@ -27,6 +28,8 @@ _SECONDS_PER_COMPARISON = 0.6
 _TURNS = 4
 # Each layer gets this many trials for every percent of the model's time, before any gets more.
 _TRIALS_PER_PERCENT = 4
+
+_WHOLE_MODEL = ""  # among the keys of the layers
 
 Choices = dict[str, dict[str, Any]]
 
@@ -44,22 +47,26 @@ class _Build:
         with tempfile.TemporaryDirectory(prefix="tvm-ext-") as folder:
             write_records(folder, cpu, {key: {"choice": each} for key, each in choices.items()})
             graph, _, _ = prepare(db=folder)
-        nodes = {node.name: node for node in graph if "site" in node.meta}
         self.timed = Timed(graph, cpu)
-        self.keys = [
-            nodes[step.label].meta["site"].key if step.label in nodes else ""
-            for step in self.timed.steps[1:]
-        ]
-        self.options = {
-            site.key: [option.choice for option in site.options]
-            for site in (node.meta["site"] for node in nodes.values())
-        }
+        self.options: dict[str, list[dict[str, Any]]] = {}
+        self.fusions: set[str] = set()
+        keys: dict[str | None, list[str]] = defaultdict(list)
+        for node in graph:
+            self.fusions.update(fusions := node.meta.get("fusions", ()))
+            keys[node.name] += fusions
+            if site := node.meta.get("site"):
+                keys[node.name].append(site.key)
+                self.options[site.key] = [option.choice for option in site.options]
+        self.options |= {key: [FUSED, SEPARATE] for key in self.fusions}
+        # The choices that each step's time counts for.
+        self.keys = [[_WHOLE_MODEL, *keys[step.label]] for step in self.timed.steps[1:]]
 
     def by_layer(self, runs: list[np.ndarray]) -> dict[str, float]:
         seconds: dict[str, float] = defaultdict(float)
         # The lower quartile: other load on the machine only ever adds time.
-        for key, each in zip(self.keys, np.quantile(runs, 0.25, axis=0)[1:]):
-            seconds[key] += each
+        for keys, each in zip(self.keys, np.quantile(runs, 0.25, axis=0)[1:]):
+            for key in keys:
+                seconds[key] += each
         return seconds
 
 
@@ -111,7 +118,7 @@ class _Search:
 
     def candidates(self) -> Choices:
         """An untried option for each layer that has not had its share of trials."""
-        total, due = sum(self.seconds.values()), {}
+        total, due = self.seconds[_WHOLE_MODEL], {}
         for key, options in self.best.options.items():
             record = self.records.get(key, {})
             current, tried = record.get("choice") or options[0], record.get("tried", [])
@@ -122,17 +129,19 @@ class _Search:
                 pick = fresh[distances.index(min(distances)) if len(tried) % 2 else 0]
                 allowance = _TRIALS_PER_PERCENT * 100 * self.seconds[key] / total
                 due[key] = int(len(tried) / max(allowance, 1)), pick
+        # Fusions get a round of their own, as they change which layers there are.
+        due = {key: due[key] for key in due.keys() & self.best.fusions} or due
         earliest = min((turn for turn, _ in due.values()), default=0)
         return {key: pick for key, (turn, pick) in due.items() if turn <= earliest + 1}
 
-    def faster(self, trial: Choices) -> tuple[Choices, _Build, float]:
-        """The part of `trial` that beats the best build, its build, and its gain in all."""
+    def faster(self, trial: Choices) -> tuple[Choices, _Build, dict[str, float]]:
+        """The part of `trial` that beats the best build, its build, and its times."""
         built = self.build(self.choices | trial)
         if self.error(built) > self.tolerance:
-            return {}, built, 1.0
+            return {}, built, {}
         self.seconds, new = self.compare(self.best, built)
         won = {k: v for k, v in trial.items() if new[k] < self.seconds[k] * (1 - _LEAST_GAIN)}
-        return won, built, sum(self.seconds.values()) / sum(new.values())
+        return won, built, new
 
     def step(self) -> bool:
         trial = self.candidates()
@@ -141,12 +150,12 @@ class _Search:
         winners = self.faster(trial)[0]
         # A winner stays only once it has won again, with no loser beside it, and the model gains.
         while winners:
-            again, built, gain = self.faster(winners)
+            again, built, seconds = self.faster(winners)
             if again == winners:
-                if gain > 1:
+                if (gain := self.seconds[_WHOLE_MODEL] / seconds[_WHOLE_MODEL]) > 1:
                     for key, choice in winners.items():
                         self.records.setdefault(key, {})["choice"] = choice
-                    self.best, self.speedup = built, self.speedup * gain
+                    self.best, self.seconds, self.speedup = built, seconds, self.speedup * gain
                 break
             winners = again
         for key, choice in trial.items():

@@ -11,6 +11,11 @@ from tvm_ext.graph import explain
 from tvm_ext.hosts import onnx_file
 from tvm_ext.hosts.onnx_normalize import normalize
 from tvm_ext.kernels import base
+from tvm_ext.kernels.convolution import Convolution
+from tvm_ext.kernels.recurrent import Recurrent
+from tvm_ext.kernels.strassen import Strassen
+from tvm_ext.kernels.window import Window
+from tvm_ext.kernels.winograd import Winograd
 from tvm_ext.runtime.build import build
 
 TYPE_NAMES = {"float32": "float", "float64": "double"}
@@ -41,7 +46,7 @@ def shuffle_options(monkeypatch, seed):
     def luck(kernel, weight_rate):
         return hashlib.sha256(f"{seed}{kernel.choice}".encode()).digest()[0]
 
-    for kind in base.Tunable.__subclasses__():
+    for kind in (Convolution, Recurrent, Strassen, Window, Winograd):
         monkeypatch.setattr(kind, "cycles", luck)
     monkeypatch.setattr(base, "_LEAST_WORK_FOR_A_THREAD", 1)
 

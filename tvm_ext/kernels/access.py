@@ -69,6 +69,20 @@ def vectors(b: Builder, extent: int, lanes: int) -> Iterator[tuple[IndexLike, in
         yield extent - extent % lanes, extent % lanes
 
 
+def across_lanes(
+    b: Builder, merge: Callable[[Value, Value], Value], parts: Sequence[Value]
+) -> Value:
+    """Halve the widest vector, and merge those of one width, until one scalar is left."""
+    while len(parts) > 1 or parts[0].lanes > 1:
+        widest, *rest = sorted(parts, key=lambda part: -part.lanes)
+        if rest and rest[0].lanes == widest.lanes:
+            parts = [b.keep(merge(widest, rest[0])), *rest[1:]]
+        else:
+            half = 1 << ((widest.lanes - 1).bit_length() - 1)
+            parts = [*rest, widest.take(range(half)), widest.take(range(half, widest.lanes))]
+    return parts[0]
+
+
 def copy(
     b: Builder,
     extents: Sequence[int],

@@ -8,88 +8,29 @@ import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
-from typing import NamedTuple
 
 import numpy as np
 
 from ..targets import Cpu
 from . import cost
 from .access import Access, dense_strides, fill, flat_offset, merge_axes
-from .base import Blocks, Tunable, ceil_div, share
+from .base import Blocks, ceil_div, share
 from .dot import Dot
 from .elementwise import Piece, emit_piece
 from .epilogue import Epilogue
 from .gemm import Panel, Tap, Tiling, finish_with, strided_rows
+from .layer import BIAS, WEIGHTS, Layer, LayerKernel
 from .terms import LOAD, RESULT, Term
 from .tir import Builder, IndexLike, Pointer
 from .tir.value import size_of
 
-WEIGHTS, BIAS = 0, 1  # slots of every layer that has them
 _CYCLES_TO_FIND_A_PIXEL = 3
 
 
-class Axis(NamedTuple):
-    """One spatial axis of a sliding window."""
-
-    size: int
-    output: int
-    kernel: int = 1
-    stride: int = 1
-    dilation: int = 1
-    before: int = 0  # padding
-
-    def span(self, outputs: int) -> int:
-        """How many input positions this many consecutive outputs read."""
-        return (outputs - 1) * self.stride + (self.kernel - 1) * self.dilation + 1
-
-    @property
-    def padded(self) -> bool:
-        return self.before > 0 or self.span(self.output) - self.before > self.size
-
-
 @dataclass(frozen=True)
-class Layer:
-    """What to compute. `source` has strides for the batch, each axis and the channels."""
+class Convolution(LayerKernel):
+    """`block` counts rows of the first axis."""
 
-    batch: int
-    axes: tuple[Axis, ...]
-    groups: int
-    channels: int  # of each group, like `features`
-    features: int
-    source: Access
-    read: Term  # turns an input element into the data type of the dot step
-    padding: float  # after `read`
-    epilogue: Epilogue
-    gate: Access | None = None  # multiplies the input, by image and channel
-
-    @property
-    def taps(self) -> int:
-        return math.prod(axis.kernel for axis in self.axes)
-
-    @property
-    def pixels(self) -> int:
-        return self.batch * math.prod(axis.output for axis in self.axes)
-
-    @property
-    def flops(self) -> int:
-        return 2 * self.pixels * self.taps * self.groups * self.channels * self.features
-
-    def __str__(self) -> str:
-        def sizes(field: str) -> str:
-            return "x".join(str(getattr(axis, field)) for axis in self.axes)
-
-        groups = f" in {self.groups} groups" if self.groups > 1 else ""
-        window = f" k{sizes('kernel')} s{sizes('stride')}" if len(self.axes) > 1 else ""
-        return f"{self.batch}x{sizes('output')} {self.channels}->{self.features}{groups}{window}"
-
-
-@dataclass(frozen=True)
-class Convolution(Tunable):
-    layer: Layer
-    tiling: Tiling
-    block: int  # rows of the first axis in a task
-    column_parts: int
-    threads: int
     # Whether tiles stay within an output row. Then one address serves a whole tile.
     by_rows: bool = False
 
@@ -157,18 +98,9 @@ class Convolution(Tunable):
         return layer.groups * depth * self.tiling.padded(layer.features)
 
     def pack(self, weights: np.ndarray) -> np.ndarray:
-        """`weights` are [groups × features, channels, *window], as in ONNX."""
         layer = self.layer
         grouped = weights.reshape(layer.groups, layer.features, layer.channels, layer.taps)
         return self.tiling.pack(grouped.transpose(0, 3, 2, 1))
-
-    @property
-    def workers(self) -> int:
-        return min(self.threads, self._tasks)
-
-    @property
-    def flops(self) -> int:
-        return self.layer.flops
 
     @property
     def description(self) -> str:

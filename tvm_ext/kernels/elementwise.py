@@ -8,14 +8,16 @@ axis that is contiguous in memory, whether or not it is reduced.
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 from ..targets import Cpu
-from .access import Access, merge_axes
+from .access import Access, across_lanes, merge_axes
 from .base import Blocks, Kernel, Tensor, ceil_div, lanes_of, share, workers_for
 from .terms import INTERLEAVED, LOAD, LONG_CHAIN, OPS, REDUCTIONS, Term, evaluate, identity_of
 from .tir import Builder, IndexLike, Pointer, Value
 
 _TASKS_PER_WORKER = 8
+_LINE_ELEMENTS = 16
 
 Span = tuple[IndexLike, int]  # a vector's start along its axis, and its width
 
@@ -30,6 +32,8 @@ class Piece:
     term: Term
     operands: tuple[Access, ...]
     output: Access
+    # Whether the loop before the vectors' runs inside it, so that a transpose uses whole lines.
+    crosswise: bool = False
 
     @staticmethod
     def arrange(
@@ -70,11 +74,14 @@ class Piece:
         last = len(kept) - 1 if axis < len(kept) else len(extents) - 1
         for row in (extents, *strides):
             row.insert(last, row.pop(axis))
+        scattered = [] if reduced else [s for s in strides if abs(s[last]) >= _LINE_ELEMENTS]
+        across = [i for i in range(last) for s in scattered if s[i] == 1]
+        for row in (extents, *strides) if across else ():
+            row.insert(last - 1, row.pop(across[0]))
         *reads, write = (a._replace(strides=tuple(s)) for a, s in zip(accesses, strides))
         split = len(kept)
-        return Piece(
-            tuple(extents[:split]), tuple(extents[split:]), last, term, tuple(reads), write
-        )
+        loops = tuple(extents[:split]), tuple(extents[split:])
+        return Piece(*loops, last, term, tuple(reads), write, bool(across))
 
     @property
     def size(self) -> int:
@@ -84,12 +91,25 @@ class Piece:
 @dataclass(frozen=True)
 class Elementwise(Kernel):
     pieces: tuple[Piece, ...]
+    # Whether no kernel writes or reads more of an input than the piece here does.
+    inputs_are_parts: bool = False
 
     @property
     def workers(self) -> int:
         work = sum(p.size * (p.term.cost + len(p.operands) + 1) for p in self.pieces)
         tasks = max(math.prod(piece.kept) for piece in self.pieces)
         return workers_for(self.cpu, tasks, work // lanes_of(self.cpu))
+
+    @property
+    def only_overlays(self) -> bool:
+        """Whether it would have nothing to do, were its inputs all placed at its output."""
+        copies = (
+            piece.term is Term(LOAD, (), tensor.dtype, 0)
+            and tensor == self.outputs[0]
+            and piece.operands == (piece.output._replace(slot=slot),)
+            for slot, (piece, tensor) in enumerate(zip(self.pieces, self.inputs))
+        )
+        return self.inputs_are_parts and len(self.pieces) == len(self.inputs) and all(copies)
 
     @property
     def description(self) -> str:
@@ -144,7 +164,8 @@ class _Nest:
     ) -> Iterator[tuple[list[IndexLike], Span]]:
         """This worker's share of the kept axes, with the vectors on the last if it has them."""
         b, kept = self.b, list(self.piece.kept)
-        scalar = kept if self.reduces_lanes else kept[:-1]
+        crossed = kept[-2:-1] if self.piece.crosswise else []
+        scalar = kept if self.reduces_lanes else kept[: -1 - len(crossed)]
         shared = 0
         while workers > 1 and shared < len(scalar):
             tasks = math.prod(scalar[:shared])
@@ -164,7 +185,8 @@ class _Nest:
                     yield outer + inner, (0, 1)
                 else:
                     for span in self.spans(blocks.size, blocks.start(b, block)):
-                        yield outer + inner, span
+                        for innermost in b.loops(crossed):
+                            yield outer + inner + innermost, span
 
     def points(self, outer: list[IndexLike], span: Span) -> Iterator[tuple[list[IndexLike], int]]:
         """One pass over the reduced axes. Yields each vector's coordinates and width."""
@@ -198,17 +220,16 @@ class _Nest:
 
         for reduction in self.reductions:
             start = Value.of(identity_of(reduction.op, reduction.dtype), reduction.dtype)
+            merge = partial(OPS[REDUCTIONS[reduction.op]].emit, b)
             totals = {width: b.register(start, width) for width in widths}
             for at, width in self.points(outer, span):
                 value = self.value(reduction.args[0], at, width, known)
                 if reduction.args[0] is stashed and reduction is self.reductions[-1]:
                     value = b.keep(value)
                     piece.output.at(self.io, at).store(value, stride)
-                totals[width].set(OPS[REDUCTIONS[reduction.op]].emit(b, value, totals[width]))
+                totals[width].set(merge(value, totals[width]))
             parts: list[Value] = list(totals.values())
-            known[reduction] = (
-                self._across_lanes(reduction, parts) if self.reduces_lanes else parts[0]
-            )
+            known[reduction] = across_lanes(b, merge, parts) if self.reduces_lanes else parts[0]
 
         once = outer if self.reduces_lanes else [*outer, span[0]]
         for at, width in self.points(outer, span) if self.writes_all else [(once, span[1])]:
@@ -227,18 +248,6 @@ class _Nest:
         needed = term in self.piece.term.walk(stop=lambda each: each.op in REDUCTIONS)
         fits = term.dtype == self.io[self.piece.output.slot].dtype
         return term if needed and fits and term.cost >= 8 else None
-
-    def _across_lanes(self, reduction: Term, parts: list[Value]) -> Value:
-        """Halve the widest vector, and merge those of one width, until one scalar is left."""
-        while len(parts) > 1 or parts[0].lanes > 1:
-            widest, *parts = sorted(parts, key=lambda part: -part.lanes)
-            if parts and parts[0].lanes == widest.lanes:
-                merged = OPS[REDUCTIONS[reduction.op]].emit(self.b, widest, parts[0])
-                parts[0] = self.b.keep(merged)
-            else:
-                half = 1 << ((widest.lanes - 1).bit_length() - 1)
-                parts += [widest.take(range(half)), widest.take(range(half, widest.lanes))]
-        return parts[0]
 
 
 def byte_copy(cpu: Cpu, size: int) -> Elementwise:

@@ -16,6 +16,16 @@ _LOG_ERFC = (  # ln(erfc x) / x on [0, 4]
     -0.636603988,
     -1.12837939,
 )
+_NORMAL_TAIL = (  # Φ(-x)^(-1/8) on [0, 6]; it goes on rising after that
+    1.84400524e-05,
+    -6.00767889e-05,
+    0.000503478048,
+    0.00059834437,
+    0.00967463665,
+    0.048748631,
+    0.108769536,
+    1.09050763,
+)
 _LN2_HIGH = 0.693359375  # has few bits, so its products with small integers are exact
 _LN2_LOW = math.log(2) - _LN2_HIGH
 _ROUNDER = 1.5 * 2**23  # adding it leaves a rounded integer in the low bits
@@ -86,6 +96,15 @@ def erf(b: Builder, x: Value) -> Value:
     size = b.keep(x.apply("abs").at_most(4))
     magnitude = _expm1(b, _polynomial(size, _LOG_ERFC) * size).apply("abs")
     return (magnitude.bitcast("int32") | (x.bitcast("int32") & -(2**31))).bitcast("float32")
+
+
+def gelu(b: Builder, x: Value) -> Value:
+    """x Φ(x) = max(x, 0) − |x| Φ(−|x|), to within 1e-6 of |x|. It needs no exponential."""
+    size = b.keep(x.apply("abs").at_most(12))
+    power = b.keep(_polynomial(size, _NORMAL_TAIL))
+    for _ in range(3):
+        power = b.keep(power * power)
+    return x.at_least(0) - size / power
 
 
 def log(b: Builder, x: Value) -> Value:

@@ -5,33 +5,30 @@ operand as it goes, so either operand may be any strided view, and a transpose c
 """
 
 import math
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
 
-from .access import Access, copy, fill
+from .access import Access, across_lanes, copy, fill
 from .base import Blocks, Kernel, ceil_div, share, workers_for
 from .dot import FLOAT
-from .elementwise import Piece, emit_piece
 from .epilogue import Epilogue
-from .gemm import Finish, Tap, Tiling, finish_with, store_rows, strided_rows
-from .tir import Builder, IndexLike, Pointer
+from .functions import exp_nonpositive
+from .gemm import Finish, Rows, Tap, Tiling, finish_with, strided_rows
+from .terms import INTERLEAVED
+from .tir import Builder, IndexLike, Pointer, Value
 
 Strided = tuple[Pointer, Sequence[int]]
 
 
 @dataclass(frozen=True)
 class Scores:
-    """A left operand that is never stored: a row formula, such as Softmax, of another product.
-
-    The piece covers one row. Its output and its first operand are that row in scratch memory, and
-    `operands` say where the others start, over the batch and the rows.
-    """
+    """A left operand that is never stored: the Softmax of the rows of another product."""
 
     depth: int
     left: Access
     right: Access
-    piece: Piece
-    operands: tuple[Access, ...]
+    logits: Epilogue  # has no output of its own
 
 
 @dataclass(frozen=True)
@@ -68,31 +65,82 @@ class MatMul(Kernel):
         for task in share(b, matrices * blocks.count, worker, self.workers):
             *matrix, block = b.unravel(task, [*self.batch, blocks.count])
             first = [*matrix, blocks.start(b, block)]
+            finish = finish_with(b, self.epilogue, partial(_row_at, self.epilogue, io, first))
             if isinstance(self.left, Scores):
-                left = self._scores(b, io, self.left, first, blocks.size)
+                left, gains = self._scores(b, io, self.left, first, blocks.size)
+                finish = partial(_scale_rows, finish, gains)
             else:
                 left = self.left.at(io, first), self.left.strides[-2:]
-
-            def locate(row: IndexLike, first: list[IndexLike] = first) -> list[Pointer]:
-                return self.epilogue.at(io, [*first[:-1], first[-1] + row])
-
             right = self.right.at(io, matrix), self.right.strides[-2:]
-            shape = blocks.size, self.depth, self.columns
-            _product(b, shape, left, right, finish_with(b, self.epilogue, locate))
+            _product(b, (blocks.size, self.depth, self.columns), left, right, finish)
 
     def _scores(
         self, b: Builder, io: Sequence[Pointer], scores: Scores, first: list[IndexLike], rows: int
-    ) -> Strided:
-        pitch = self.depth + 16  # keeps the rows of a tile in different cache sets
+    ) -> tuple[Strided, Pointer]:
+        """The Softmax's numerators, and what to multiply each row by."""
+        lanes = FLOAT.lanes(self.cpu)
+        width = ceil_div(self.depth, lanes) * lanes
+        pitch = width + 16  # keeps the rows of a tile in different cache sets
         block = b.scratch("float32", rows * pitch)
+        if width > self.depth:
+            fill(b, [rows, lanes], (block + (width - lanes), [pitch, 1]), -math.inf, lanes)
+
+        def locate(row: IndexLike) -> list[Pointer]:
+            return [*_row_at(scores.logits, io, first, row)[:-1], block + row * pitch]
 
         left = scores.left.at(io, first), scores.left.strides[-2:]
         right = scores.right.at(io, first[:-1]), scores.right.strides[-2:]
-        _product(b, (rows, scores.depth, self.depth), left, right, store_rows(block, pitch))
-        for row in b.loop(rows):
-            others = [each.at(io, [*first[:-1], first[-1] + row]) for each in scores.operands]
-            emit_piece(b, [block + row * pitch, *others], scores.piece)
-        return block, (pitch, 1)
+        finish = finish_with(b, replace(scores.logits, output=Access(0, 0, (1,))), locate)
+        _product(b, (rows, scores.depth, self.depth), left, right, finish)
+        return (block, (pitch, 1)), _exponentiate(b, block, rows, width, pitch)
+
+
+def _row_at(
+    epilogue: Epilogue, io: Sequence[Pointer], first: list[IndexLike], row: IndexLike
+) -> list[Pointer]:
+    return epilogue.at(io, [*first[:-1], first[-1] + row])
+
+
+def _scale_rows(finish: Finish, gains: Pointer, rows: Rows) -> None:
+    finish([(row, [(at, v * (gains + row).load()) for at, v in each]) for row, each in rows])
+
+
+def _exponentiate(b: Builder, block: Pointer, rows: int, width: int, pitch: int) -> Pointer:
+    """Replace x by e^(x − its row's largest), and return the reciprocals of the rows' sums.
+
+    Each pass covers all rows before the next starts, so that none waits for a row's result.
+    """
+    lanes = FLOAT.lanes(b.cpu)
+    widest = lanes * INTERLEAVED
+    rest = [lanes << i for i in (1, 0) if width % widest & (lanes << i)]
+    results = b.scratch("float32", rows)
+
+    def reduce_row(
+        row: IndexLike,
+        start: float,
+        merge: Callable[[Value, Value], Value],
+        read: Callable[[Pointer, int], Value],
+    ) -> Value:
+        at, parts = block + row * pitch, []
+        if width >= widest:
+            parts = [total := b.register(Value.of(start), widest)]
+            for index in b.loop(width // widest):
+                total.set(merge(read(at + index * widest, widest), total))
+        for i, size in enumerate(rest):
+            parts.append(b.register(read(at + (width - sum(rest[i:])), size)))
+        return across_lanes(b, merge, parts)
+
+    def power(largest: Value, at: Pointer, size: int) -> Value:
+        value = b.keep(exp_nonpositive(b, b.keep(at.load(size) - largest)))
+        at.store(value)
+        return value
+
+    for row in b.loop(rows):
+        (results + row).store(reduce_row(row, -math.inf, Value.at_least, Pointer.load))
+    for row in b.loop(rows):
+        largest = b.keep((results + row).load())
+        (results + row).store(1 / reduce_row(row, 0, Value.__add__, partial(power, largest)))
+    return results
 
 
 def _product(

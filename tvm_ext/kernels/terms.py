@@ -170,6 +170,7 @@ OPS: dict[str, Op] = {
         name: Op(getattr(functions, name), 16, reads_twice=True)
         for name in ("exp", "exp_nonpositive", "expm1", "sigmoid", "tanh", "erf", "log", "log1p")
     },
+    "gelu": Op(functions.gelu, 16, reads_twice=True),
 }
 
 

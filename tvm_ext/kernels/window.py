@@ -1,4 +1,4 @@
-"""Depthwise convolution and pooling: one vector of channels slides over the image.
+"""Pooling, and convolution in small groups: one vector of channels slides over the image.
 
 Nothing is padded. Window rows outside the image are skipped, and the tiles at the left and right
 edges get their own code. A pointwise convolution before the window can be fused in: its result
@@ -17,10 +17,10 @@ from ..targets import Cpu
 from . import cost
 from .access import Access, copy
 from .base import Tunable, ceil_div, lanes_of, share
-from .convolution import BIAS, WEIGHTS, Axis, Layer
 from .dot import Dot
 from .epilogue import Epilogue, Result, apply, numbered
 from .gemm import Panel, Tap, Tiling, finish_with, strided_rows
+from .layer import BIAS, WEIGHTS, Axis, Layer
 from .terms import RESULT, Term, identity_of
 from .tir import Builder, IndexLike, Pointer, Register, Value
 from .tir.value import size_of
@@ -44,10 +44,12 @@ class Slide:
     expansion: Layer | None = None  # computes the input from its own source
     # A second output gets each strip's sum of this formula of the results, for a global mean.
     summed: Term | None = None
+    group: int = 1  # neighbouring channels that all feed each other; it divides a vector
 
     def __str__(self) -> str:
         rows, columns = self.rows, self.columns
         kind = {"weighted": "depthwise", "sum": "average pool", "largest": "max pool"}[self.kind]
+        kind = f"groups of {self.group}" if self.group > 1 else kind
         expand = f"expand {self.expansion.channels} + " if self.expansion else ""
         size = f"{self.batch}x{rows.output}x{columns.output}x{self.channels}"
         return f"{expand}{kind} {size} k{rows.kernel}x{columns.kernel} s{rows.stride}"
@@ -82,7 +84,9 @@ class Window(Tunable):
         width = min(self._chunk, ceil_div(slide.channels, self._lanes) * self._lanes)
         loads = columns.span(self.tile) * (1 + slide.read.cost) + columns.kernel
         row = max(self.tile * columns.kernel / 2, loads / 2, columns.kernel * 4) + 2
-        tile = slide.rows.kernel * row + self.tile * (1 + slide.epilogue.term.cost) / 2
+        tile = (
+            slide.rows.kernel * slide.group * row + self.tile * (1 + slide.epilogue.term.cost) / 2
+        )
         work = tile * ceil_div(columns.output, self.tile) * self.strip * width / self._lanes
         pixels = self._input_rows * columns.size
         memory = 0.0
@@ -100,8 +104,9 @@ class Window(Tunable):
         return ceil_div(self._tasks, self.workers) * task + cost.BARRIER_CYCLES * (self.workers > 1)
 
     def pack(self, weights: np.ndarray) -> np.ndarray:
-        """[channels, *window] as [channel vector, tap, lane]."""
-        taps = weights.reshape(len(weights), -1).astype(self.slide.read.dtype)
+        """[channels, group, rows, columns] as [channel vector, row × group × column, lane]."""
+        by_rows = weights.reshape(*weights.shape[:2], self.slide.rows.kernel, -1).swapaxes(1, 2)
+        taps = by_rows.reshape(len(weights), -1).astype(self.slide.read.dtype)
         padded = np.pad(taps, [(0, -len(taps) % self._lanes), (0, 0)])
         return padded.reshape(-1, self._lanes, taps.shape[1]).swapaxes(1, 2)
 
@@ -112,7 +117,12 @@ class Window(Tunable):
     @property
     def flops(self) -> int:
         slide = self.slide
-        taps = slide.rows.kernel * slide.columns.kernel * (1 + (slide.kind == "weighted"))
+        taps = (
+            slide.rows.kernel
+            * slide.columns.kernel
+            * slide.group
+            * (1 + (slide.kind == "weighted"))
+        )
         own = slide.batch * slide.rows.output * slide.columns.output * slide.channels * taps
         return own + (slide.expansion.flops if slide.expansion else 0)
 
@@ -272,20 +282,32 @@ class Window(Tunable):
         for i, total in enumerate(totals):
             for k in range(columns.kernel):
                 readers.setdefault(i * columns.stride + k * columns.dilation, []).append((total, k))
+        # A group that fills the vector is read by broadcasts, and a smaller one by shuffles.
+        group, broadcast = slide.group, slide.group == lanes
         for ky in b.loop(end - begin, begin):
             row = data + ky * (slide.rows.dilation * strides[0])
             row += (x * columns.stride - columns.before) * strides[1]
-            if slide.kind == "weighted":
-                at = io[WEIGHTS] + (channel * slide.rows.kernel + ky * lanes) * columns.kernel
-                weights = [b.keep((at + k * lanes).load(width)) for k in range(columns.kernel)]
-            for column in sorted(readers.keys() & set(inside)):
-                loaded = (row + column * strides[1]).load(width, strides[2])
-                value = b.keep(loaded if slide.expansion else apply(b, slide.read, loaded))
-                for total, k in readers[column]:
-                    if slide.kind == "weighted":
-                        total.set(value * weights[k] + total)
+            for member in b.loop(group) if broadcast else range(group):
+                if slide.kind == "weighted":
+                    tap = channel * (slide.rows.kernel * group) + (ky * group + member) * lanes
+                    at = io[WEIGHTS] + tap * columns.kernel
+                    weights = [b.keep((at + k * lanes).load(width)) for k in range(columns.kernel)]
+                for column in sorted(readers.keys() & set(inside)):
+                    pixel = row + column * strides[1]
+                    if isinstance(member, int) and not broadcast:
+                        picks = [lane - lane % group + member for lane in range(width)]
+                        loaded = pixel.load(width, strides[2]).splat(width).take(picks)
                     else:
-                        total.set(total + value if slide.kind == "sum" else total.at_least(value))
+                        loaded = (pixel + member * strides[2]).load()
+                    value = loaded if slide.expansion else apply(b, slide.read, loaded)
+                    value = b.keep(value.splat(width))
+                    for total, k in readers[column]:
+                        if slide.kind == "weighted":
+                            total.set(value * weights[k] + total)
+                        else:
+                            total.set(
+                                total + value if slide.kind == "sum" else total.at_least(value)
+                            )
         return totals
 
 

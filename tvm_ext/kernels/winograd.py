@@ -1,28 +1,27 @@
 """3×3 convolution with fewer multiplications, by Winograd's minimal filtering.
 
 A tile of m × n outputs takes (m + 2)(n + 2) products for each pair of channels instead of 9mn, and
-the weights grow by as much. A task transforms a block of tiles into scratch memory, then for each
-panel of weights runs one small matrix product per position and transforms the results back.
-With m = n = 2 every coefficient is an integer, so that form is exact for quantized layers.
+the weights grow by as much. With m = n = 2 every coefficient is an integer, so that form is exact
+for quantized layers.
 """
 
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, cached_property, partial
 
 import numpy as np
 
 from ..targets import Cpu
-from . import cost
 from .access import fill, vectors
-from .base import Blocks, Tunable, ceil_div, share
-from .convolution import BIAS, WEIGHTS, Layer
+from .base import ceil_div
 from .dot import FLOAT, Dot
 from .epilogue import Result, apply
-from .gemm import CACHE_LINE, Panel, Tap, Tiling, store_rows, strided_rows
+from .gemm import CACHE_LINE, Panel
+from .layer import BIAS, Layer
 from .tir import Builder, IndexLike, Pointer, Value, where
 from .tir.value import size_of
+from .transformed import Products, Tile, Transformed, Transforms, splits
 
 # Interpolation points besides 0 and infinity. Points near 1 keep the rounding error small.
 _POINTS = {2: (1, -1), 3: (1, -1, 2), 4: (0.625, -0.625, 1.5, -1.5), 5: (1, -1, 0.5, -0.5, 2)}
@@ -77,15 +76,15 @@ def _transform_products(b: Builder, outputs: int, values: Sequence[Value]) -> li
     return [_combine(b, row, odd if power % 2 else even) for power, row in enumerate(matrix)]
 
 
+def _grid(layer: Layer, height: int, width: int) -> list[int]:
+    rows, columns = layer.axes
+    return [layer.batch, ceil_div(rows.output, height), ceil_div(columns.output, width)]
+
+
 @dataclass(frozen=True)
-class Winograd(Tunable):
-    layer: Layer
-    tiling: Tiling
+class Winograd(Transformed):
     height: int  # of a tile of outputs
     width: int
-    block: int  # tiles in a task
-    column_parts: int
-    threads: int
 
     @staticmethod
     def options(cpu: Cpu, layer: Layer, dot: Dot) -> Iterator["Winograd"]:
@@ -100,37 +99,18 @@ class Winograd(Tunable):
         else:
             return
         for m, n in sizes:
-            count = (
-                layer.batch * ceil_div(layer.axes[0].output, m) * ceil_div(layer.axes[1].output, n)
-            )
-            counts = {
-                ceil_div(count, size * cpu.threads) * cpu.threads for size in (12, 18, 24, 36, 60)
-            }
-            counts |= {ceil_div(count, 60)}
-            for tiling in Tiling.options(cpu, dot, count, layer.features):
-                for block in sorted({ceil_div(count, each) for each in counts}):
-                    for parts in sorted({1, cpu.threads}):
-                        yield Winograd(cpu, layer, tiling, m, n, block, parts, cpu.threads)
+            tiles = math.prod(_grid(layer, m, n))
+            for split in splits(cpu, dot, tiles, layer.features):
+                yield Winograd(cpu, layer, *split, m, n)
 
-    def cycles(self, weight_rate: float) -> float:
-        layer, tiling, cpu, dot = self.layer, self.tiling, self.cpu, self.tiling.dot
-        tasks = ceil_div(self._tasks, self.workers)
-        panels = ceil_div(self._panels, self.column_parts)
-        part = panels / self._panels
-        slots = self._positions * self.block
-        products = self._positions * tiling.cycles(self.block, layer.features, self._steps) * part
-        transforms = slots * (3.5 * self._steps + 3 * layer.features * part) / tiling.lanes
-        weights = self.weight_count * size_of(dot.weight) * part
-        data = slots * layer.channels * size_of(dot.data)
-        memory = weights / weight_rate / tasks + cost.reread(cpu, weights, 1) * (tasks - 1) / tasks
-        memory += cost.reread(cpu, data + slots * tiling.width * 4, panels)
-        task = cost.overlapped(products, memory) + transforms + cost.reread(cpu, data, 1)
-        return tasks * task + cost.BARRIER_CYCLES * (self.workers > 1)
+    @cached_property
+    def products(self) -> Products:
+        positions = (self.height + 2) * (self.width + 2)
+        return Products(positions, math.prod(self._grid), self.layer.channels, self.layer.features)
 
-    @property
-    def weight_count(self) -> int:
-        depth = self._positions * self._steps * self.tiling.dot.depth
-        return depth * self.tiling.padded(self.layer.features)
+    def transform_cycles(self, part: float) -> float:
+        each = 3.5 * self._steps + 3 * self.layer.features * part
+        return self.products.positions * each / self.tiling.lanes
 
     def pack(self, weights: np.ndarray) -> np.ndarray:
         transform = np.kron(_matrices(self.height)[1], _matrices(self.width)[1]) * self._gain
@@ -140,22 +120,12 @@ class Winograd(Tunable):
         for first in range(0, features, self.tiling.width):
             panel = taps[first : first + self.tiling.width].T.reshape(9, -1)
             transformed = transform.astype(np.float32) @ panel
-            panels.append(self.tiling.pack(transformed.reshape(self._positions, channels, -1)))
+            panels.append(self.tiling.pack(transformed.reshape(len(transform), channels, -1)))
         return np.concatenate(panels)
 
     @property
-    def workers(self) -> int:
-        return min(self.threads, self._tasks)
-
-    @property
-    def flops(self) -> int:
-        return self.layer.flops
-
-    @property
     def description(self) -> str:
-        split = "columns" if self.column_parts > 1 else "tiles"
-        choice = f"{self.height}x{self.width}, {self.tiling.vectors} vectors, block {self.block}"
-        return f"winograd {self.layer} [{choice}, {split}]"
+        return f"winograd {self.layer} [{self.height}x{self.width}, {self._split}]"
 
     @property
     def _gain(self) -> int:
@@ -163,72 +133,22 @@ class Winograd(Tunable):
         return 1 if self.tiling.dot == FLOAT else 4
 
     @property
-    def _positions(self) -> int:
-        return (self.height + 2) * (self.width + 2)
-
-    @property
-    def _steps(self) -> int:
-        return ceil_div(self.layer.channels, self.tiling.dot.depth)
-
-    @property
     def _grid(self) -> list[int]:
-        rows, columns = self.layer.axes
-        return [
-            self.layer.batch,
-            ceil_div(rows.output, self.height),
-            ceil_div(columns.output, self.width),
-        ]
+        return _grid(self.layer, self.height, self.width)
 
-    @property
-    def _blocks(self) -> Blocks:
-        return Blocks(math.prod(self._grid), self.block)
+    def transforms(self, b: Builder, io: Sequence[Pointer]) -> Transforms:
+        positions, dot = self.products.positions, self.tiling.dot
+        half_done = b.scratch(dot.data, positions * (self._depth + CACHE_LINE))
+        half_back = b.scratch(dot.total, positions * self.tiling.width)
+        return Transforms(
+            partial(self._scatter, b, io, half_done), partial(self._gather, b, io, half_back)
+        )
 
-    @property
-    def _panels(self) -> int:
-        return ceil_div(self.layer.features, self.tiling.width)
-
-    @property
-    def _tasks(self) -> int:
-        return self._blocks.count * self.column_parts
-
-    def _pitch(self, row: int, dtype: str) -> int:
-        """Between positions: an odd number of cache lines, so that they fall in different sets."""
-        line = CACHE_LINE // size_of(dtype)
-        return (ceil_div(self.block * row, line) | 1) * line
-
-    def emit(self, b: Builder, io: Sequence[Pointer], worker: IndexLike, step: IndexLike) -> None:
-        layer, tiling, dot = self.layer, self.tiling, self.tiling.dot
-        dot.declare(b)
-        depth = self._steps * dot.depth
-        pitch = self._pitch(depth, dot.data)
-        data = b.scratch(dot.data, self._positions * pitch)
-        half_done = b.scratch(dot.data, self._positions * (depth + CACHE_LINE))
-        products = b.scratch(dot.total, self._positions * self._pitch(tiling.width, dot.total))
-        half_back = b.scratch(dot.total, self._positions * tiling.width)
-        for task in share(b, self._tasks, worker, self.workers):
-            part, block = b.unravel(task, [self.column_parts, self._blocks.count])
-            first = self._blocks.start(b, block)
-            for tile in b.loop(self.block):
-                self._scatter(b, io, first + tile, half_done, (data + tile * depth, pitch))
-            for number in share(b, self._panels, part, self.column_parts):
-                for panel in tiling.panel(b, number, layer.features):
-                    self._multiply(b, io, (data, pitch), panel, products)
-                    for tile in b.loop(self.block):
-                        at = products + tile * tiling.width
-                        self._gather(b, io, first + tile, panel, at, half_back)
-
-    def _scatter(
-        self,
-        b: Builder,
-        io: Sequence[Pointer],
-        tile: IndexLike,
-        half_done: Pointer,
-        target: tuple[Pointer, int],
-    ) -> None:
+    def _scatter(self, b: Builder, io: Sequence[Pointer], half_done: Pointer, tile: Tile) -> None:
         """Transform one tile's input: along its rows, then down its columns."""
-        layer, (rows, columns), (data, pitch) = self.layer, self.layer.axes, target
+        layer, (rows, columns), (_, _, data, pitch) = self.layer, self.layer.axes, tile
         lanes = self.tiling.lanes * 4 // size_of(data.dtype)
-        image, y, x = b.unravel(tile, self._grid)
+        image, y, x = b.unravel(tile.number, self._grid)
         top, left = y * self.height - rows.before, x * self.width - columns.before
         span, stride = self.width + 2, layer.source.strides[-1]
         slot = layer.channels + CACHE_LINE // size_of(data.dtype)
@@ -263,48 +183,17 @@ class Winograd(Tunable):
                 for i, value in enumerate(_transform_data(b, self.height, values)):
                     (data + (i * span + across) * pitch + channel).store(value)
 
-    def _multiply(
-        self,
-        b: Builder,
-        io: Sequence[Pointer],
-        source: tuple[Pointer, int],
-        panel: Panel,
-        products: Pointer,
-    ) -> None:
-        tiling, (data, pitch) = self.tiling, source
-        depth = self._steps * tiling.dot.depth
-        size = depth * panel.vectors * tiling.lanes
-        for position in b.loop(self._positions):
-            weights = io[WEIGHTS] + panel.first * (self._positions * depth) + position * size
-            target = products + position * self._pitch(tiling.width, products.dtype)
-            tiling.sweep(
-                b,
-                (self.block, strided_rows(data + position * pitch, depth)),
-                [Tap(self._steps, tiling.dot.depth)],
-                Panel(0, panel.vectors, panel.vectors * tiling.lanes),
-                weights,
-                None,
-                True,
-                store_rows(target, tiling.width),
-            )
-
     def _gather(
-        self,
-        b: Builder,
-        io: Sequence[Pointer],
-        tile: IndexLike,
-        panel: Panel,
-        products: Pointer,
-        half_back: Pointer,
+        self, b: Builder, io: Sequence[Pointer], half_back: Pointer, tile: Tile, panel: Panel
     ) -> None:
         """Transform one tile's products into outputs: down its columns, then along its rows."""
         (rows, columns), epilogue, tiling = self.layer.axes, self.layer.epilogue, self.tiling
-        span, pitch = self.width + 2, self._pitch(tiling.width, products.dtype)
-        image, y, x = b.unravel(tile, self._grid)
+        span, pitch = self.width + 2, tile.pitch
+        image, y, x = b.unravel(tile.number, self._grid)
         top, left = y * self.height, x * self.width
         for across in b.loop(span):
             for offset in range(0, panel.width, tiling.lanes):
-                at = products + across * pitch + offset
+                at = tile.row + across * pitch + offset
                 values = [
                     b.keep((at + i * span * pitch).load(tiling.lanes))
                     for i in range(self.height + 2)

@@ -20,7 +20,7 @@ from ..compat import tir
 from ..graph.kernel_call import kernel_of
 from ..graph.query import dtype_of, is_constant, is_op, operand, static_shape
 from ..kernels.base import CFunction, Kernel
-from ..kernels.elementwise import byte_copy
+from ..kernels.elementwise import Elementwise, byte_copy
 from ..kernels.stock import StockKernel
 from ..kernels.tir import Builder, IndexLike, Pointer
 from ..targets import Cpu
@@ -124,16 +124,17 @@ def _call_in_parallel(b: Builder, steps: list[Any], call: Any) -> None:
 
 def plan(graph: ir.Graph, cpu: Cpu) -> Program:
     """Lay out a graph that holds only kernels and Reshapes, and generate each kernel's TIR."""
-    storage: dict[ir.Value, ir.Value] = {}
+    storage = _storage(graph)
     calls: list[tuple[str, Any, list[ir.Value], list[ir.Value]]] = []
     for node in graph:
-        if is_op(node, "Reshape", "Identity"):
-            storage[node.outputs[0]] = storage.get(operand(node, 0), operand(node, 0))
-        else:
+        if not is_op(node, "Reshape", "Identity") and not _only_overlays(node):
             kernel = kernel_of(node)
             assert kernel is not None, f"{node.op_type} has no kernel"
-            reads = [storage.get(value, value) for value in node.inputs if value is not None]
-            calls.append((node.name or kernel.name, kernel, reads, list(node.outputs)))
+            reads, writes = (
+                [storage.get(value, value) for value in side if value is not None]
+                for side in (node.inputs, node.outputs)
+            )
+            calls.append((node.name or kernel.name, kernel, reads, writes))
 
     places = {value: Place(i, 0) for i, value in enumerate(graph.inputs)}
     for position, output in enumerate(graph.outputs, len(graph.inputs)):
@@ -158,8 +159,8 @@ def plan(graph: ir.Graph, cpu: Cpu) -> Program:
         scratch.append([Lifetime(size, time, time) for size in code[kernel.name].scratch_bytes])
         for value in writes:
             if value not in places:
-                lifetimes[value] = Lifetime(Port.of(value).nbytes, time, time)
-        for value in reads:
+                lifetimes.setdefault(value, Lifetime(Port.of(value).nbytes, time, time))
+        for value in (*reads, *writes):
             if value in lifetimes:
                 lifetimes[value].last = time
     shared, own = list(lifetimes.values()), [each for used in scratch for each in used]
@@ -190,6 +191,24 @@ def plan(graph: ir.Graph, cpu: Cpu) -> Program:
         steps,
         {name: each.function for name, each in code.items()},
     )
+
+
+def _only_overlays(node: ir.Node) -> bool:
+    kernel = kernel_of(node)
+    return isinstance(kernel, Elementwise) and kernel.only_overlays
+
+
+def _storage(graph: ir.Graph) -> dict[ir.Value, ir.Value]:
+    """For each value that has no memory of its own, the one whose memory it uses."""
+    storage = {
+        part: node.outputs[0]
+        for node in filter(_only_overlays, graph)
+        for part in filter(None, node.inputs)
+    }
+    for node in graph:
+        if is_op(node, "Reshape", "Identity"):
+            storage[node.outputs[0]] = storage.get(operand(node, 0), operand(node, 0))
+    return storage
 
 
 def _pack(constants: Sequence[ir.Value]) -> tuple[np.ndarray, list[int]]:

@@ -6,9 +6,19 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
-from ...graph import Editor, attribute, constant, dtype_of, rule, static_shape
+from ...graph import (
+    Editor,
+    attribute,
+    constant,
+    dtype_of,
+    is_op,
+    producer,
+    rule,
+    sole_consumer,
+    static_shape,
+)
 from ...graph.padding import explicit_pads
-from ...graph.query import operand, optional_operand
+from ...graph.query import is_constant, operand, optional_operand
 from .numbers import Fixed
 
 
@@ -71,6 +81,25 @@ def normalize_groups(node: ir.Node, edit: Editor) -> None:
     edit.replace(node, edit.reshape(edit.op("Add", edit.op("Mul", y, scale), bias), shape))
 
 
+@rule("InstanceNormalization")
+def keep_axes_of_groups(node: ir.Node, edit: Editor) -> None:
+    """InstanceNorm(Reshape(x, [N, G, -1]))  →  the same on [N, G, C / G, ...]
+
+    This is how PyTorch exports GroupNorm. Merging the axes would copy x out of channels-last order.
+    """
+    merge, merged = producer(node.inputs[0], "Reshape"), static_shape(node.inputs[0])
+    split = sole_consumer(node.outputs[0])
+    if not (merge and merged and len(merged) == 3 and split and is_op(split, "Reshape")):
+        return
+    shape, settings = static_shape(merge.inputs[0]), [merge.inputs[1], split.inputs[1]]
+    if not shape or len(shape) < 3 or static_shape(split.outputs[0]) != shape or 0 in shape:
+        return
+    if shape[0] == merged[0] and shape[1] % merged[1] == 0 and all(map(is_constant, settings)):
+        x = edit.reshape(operand(merge, 0), [*merged[:2], shape[1] // merged[1], *shape[2:]])
+        y = edit.op("InstanceNormalization", x, *node.inputs[1:], **node.attributes)
+        edit.replace(split, edit.reshape(y, shape))
+
+
 @rule("QLinearConv", "QLinearMatMul")
 def spell_out_quantization(node: ir.Node, edit: Editor) -> None:
     """QLinearOp(x, w)  →  Quantize(Op(Dequantize(x), Dequantize(w)))"""
@@ -91,4 +120,4 @@ def spell_out_quantization(node: ir.Node, edit: Editor) -> None:
     edit.replace(node, edit.op("QuantizeLinear", y, *node.inputs[6:8]))
 
 
-RULES = (interleave_phases, normalize_groups, spell_out_quantization)
+RULES = (interleave_phases, normalize_groups, keep_axes_of_groups, spell_out_quantization)

@@ -52,8 +52,9 @@ def select(
         and all(shape_of(node.outputs[0]) != group.shape for node in group.nodes)
         and not any(map(is_reduction, group.nodes[1:]))
     }
+    movement.reserve_slots(lowering, groups)
     for group in groups:
-        lowering.node = group.last
+        lowering.begin(group.anchor or group.last, group.last)
         lowerers[group.anchor or group.last](lowering, group)
         exposed = [value for value in group.last.outputs if value in lowering.exposed]
         replacements += [(value, lowering.expose(value)) for value in exposed]

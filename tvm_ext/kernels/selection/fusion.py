@@ -55,7 +55,8 @@ def _join_gates(lowering: Lowering, groups: list[Group]) -> list[Group]:
         if plain and is_op(product, "Mul") and attribute(conv, "group", 1) == 1:
             x, gate = sorted(product.inputs, key=lambda value: -math.prod(shape_of(value)))
             per_channel = shape_of(gate) == (*shape[:2], *[1] * len(shape[2:]))
-            if x and gate and per_channel and shape_of(x) == shape != shape_of(gate):
+            fits = per_channel and shape_of(x) == shape != shape_of(gate)
+            if x and gate and fits and lowering.fuses("gate", [product, conv]):
                 group.gated = x, gate
                 joined.add(gates[data])
     return [group for group in groups if group not in joined]
@@ -84,9 +85,11 @@ def _join_attention(lowering: Lowering, groups: list[Group]) -> list[Group]:
         if not (second and second.anchor and multiplies_tensors(second)):
             continue
         by_rows = softmax.shape == shape and softmax.axes == (len(shape) - 1,)
+        by_rows &= not any(map(is_reduction, softmax.nodes[:-1]))
         left_only = {use[:2] for use in softmax.result.uses()} == {(second.anchor, 0)}
         same_batch = shape_of(second.result)[:-1] == shape[:-1]
-        if by_rows and left_only and same_batch and softmax not in joined:
+        fits = by_rows and left_only and same_batch and softmax not in joined
+        if fits and lowering.fuses("attention", [first.anchor, softmax.last, second.anchor]):
             second.scores = first, softmax
             joined |= {first, softmax}
     return [group for group in groups if group not in joined]

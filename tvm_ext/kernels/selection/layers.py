@@ -10,7 +10,8 @@ import onnx_ir as ir
 from ...graph import attribute, is_op, require
 from ...graph.padding import explicit_pads, kernel_shape
 from ...graph.query import operand, optional_operand
-from ..convolution import Axis
+from ..base import lanes_of
+from ..layer import Axis
 from ..terms import RESULT, Term
 from ..window import WIDEST_WINDOW, Slide, Window
 from .anchors import Group, Lower, anchor
@@ -38,10 +39,12 @@ def _axes(node: ir.Node) -> tuple[Axis, ...]:
     )
 
 
-def _is_depthwise(node: ir.Node) -> bool:
+def _slides(lowering: Lowering, node: ir.Node) -> bool:
+    """Whether the convolution is depthwise, or in float groups that divide a vector."""
     features, channels, *window = shape_of(node.inputs[1])
-    each_alone = channels == 1 and 1 < features == attribute(node, "group", 1)
-    return each_alone and len(window) <= 2 and window[-1] <= WIDEST_WINDOW
+    square = channels < features == channels * attribute(node, "group", 1)
+    small = lanes_of(lowering.cpu) % channels == 0 and not byte_source(node.inputs[0])
+    return square and (channels == 1 or small) and len(window) <= 2 and window[-1] <= WIDEST_WINDOW
 
 
 @anchor("Conv")
@@ -70,7 +73,7 @@ def _convolution(node: ir.Node) -> Lower:
             view = lowering.float_view(gate)
             gated = replace(product, gate=view.reshape(view.shape[:2]))
             lowering.views[group.result] = gated.emit(lowering)
-        elif _is_depthwise(node):
+        elif _slides(lowering, node):
             _slide(lowering, group, "weighted", product, numbers.read(numbers.total))
         elif _only_feeds_depthwise(lowering, group, product):
             lowering.views[group.result] = output
@@ -92,7 +95,9 @@ def _only_feeds_depthwise(lowering: Lowering, group: Group, product: Product) ->
     if not direct and byte_source(reader.inputs[0]):
         weights = Fixed.of(reader.inputs[1])
         direct = weights is not None and Numbers.takes_integers(weights)
-    return pointwise and source.strides[-1] == 1 and direct and _is_depthwise(reader)
+    if not (pointwise and source.strides[-1] == 1 and direct and _slides(lowering, reader)):
+        return False
+    return lowering.fuses("expansion", [group.anchor, reader])
 
 
 @anchor("MaxPool", "AveragePool")
@@ -158,7 +163,8 @@ def _slide(lowering: Lowering, group: Group, kind: Any, product: Product, read: 
     )
     batch, channels = output.shape[:2]
     summed = Formula(None).of_variable(mean.inputs[0], group.result) if mean else None
-    slide = Slide(kind, batch, rows, columns, channels, source, read, epilogue, layer, summed)
+    size = numbers.weights.shape[1] if kind == "weighted" else 1
+    slide = Slide(kind, batch, rows, columns, channels, source, read, epilogue, layer, summed, size)
 
     def buffers(kernel: Window) -> tuple[list[ir.Value], list[ir.Value]]:
         constants = [kernel.pack(numbers.weights), numbers.bias] if kind == "weighted" else []
@@ -167,11 +173,11 @@ def _slide(lowering: Lowering, group: Group, kind: Any, product: Product, read: 
             weights = expansion.numbers.weights.reshape(channels, -1).T[None]
             inputs += [flat_constant(kernel.tiling.pack(weights)), expansion.bias(kernel.tiling)]
         sums = [flat_value("float32", batch * kernel.strips * channels)] if mean else []
-        return inputs, [flat_value(output.dtype, output.size), *sums]
+        return inputs, [output.buffer, *sums]
 
     options = [option for dot in dots for option in Window.options(lowering.cpu, slide, dot)]
     kernel, outputs = lowering.emit_best(f"{slide} {read.dtype}", options, call, buffers)
-    lowering.views[group.result] = replace(output, buffer=outputs[0])
+    lowering.views[group.result] = output
     if mean:
         shape = [batch, channels, kernel.strips, 1][: len(output.shape)]
         lowering.deferred[mean] = View.dense(outputs[1], shape, [0, *range(2, len(shape)), 1])

@@ -55,6 +55,7 @@ def lower_parts(
     lowering: Lowering, group: Group, order: Sequence[int], parts: Sequence[Part]
 ) -> None:
     """One kernel that fills the result box by box, and applies the group's nodes to each."""
+    slotted = group.last in lowering.joins
     output, call, pieces = _new_result(lowering, group, order), Call(), []
     for box, raw in parts:
 
@@ -70,4 +71,4 @@ def lower_parts(
         term = group.finish(fused, term)
         views = [*own.views, *map(inside, fused.views)]
         pieces.append(lowering.piece(call, term, views, inside(output)))
-    lowering.emit(Elementwise(lowering.cpu, tuple(pieces)), call, [output.buffer])
+    lowering.emit(Elementwise(lowering.cpu, tuple(pieces), slotted), call, [output.buffer])

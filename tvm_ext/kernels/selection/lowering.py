@@ -1,6 +1,7 @@
 """The state of one selection: where each tensor lives, and the kernel nodes made so far."""
 
 import math
+from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -93,6 +94,9 @@ class Site(NamedTuple):
     options: Sequence[Tunable]
 
 
+FUSED, SEPARATE = {"fused": True}, {"fused": False}  # the choices where layers could share a kernel
+
+
 class Lowering:
     def __init__(
         self,
@@ -127,11 +131,33 @@ class Lowering:
         self.views: dict[ir.Value, View] = {}
         # Work that waits to be fused into a later kernel, by the value or node that it concerns.
         self.deferred: dict[ir.Value | ir.Node, Any] = {}
+        # For each input of a Concat that is written in place: the Concat's shape, and its channels.
+        self.slots: dict[ir.Value, tuple[tuple[int, ...], range]] = {}
+        self.joins: set[ir.Node] = set()  # those Concats
         self.node: ir.Node  # new nodes go before this one, and take its name
+        self._fusions: dict[ir.Node | None, list[str]] = defaultdict(list)
+        self._first: ir.Node
         self._edit = Editor(graph)
         self._flattened: dict[ir.Value, ir.Value] = {}
         weights = (v.const_value.nbytes for v in graph.initializers.values() if v.const_value)
         self.weight_rate = cost.weight_rate(sum(weights))
+
+    def fuses(self, kind: str, nodes: Sequence[ir.Node | None]) -> bool:
+        """Whether to give these nodes one kernel: yes, unless a tuner found it slower.
+
+        Either way their kernels get the key of the choice, in `meta["fusions"]`.
+        """
+        shapes = [
+            static_shape(v) for node in nodes if node for v in (*node.inputs[:2], *node.outputs)
+        ]
+        key = f"{kind} of {shapes} {self.precision}"
+        for node in nodes:
+            self._fusions[node].append(key)
+        return self.tuned.get(key) != SEPARATE
+
+    def begin(self, first: ir.Node, last: ir.Node) -> None:
+        """The next kernels are for the group of nodes from `first` to `last`."""
+        self._first, self.node = first, last
 
     def _find_readers(self, value: ir.Value) -> list[ir.Node]:
         direct = value.consumers()
@@ -199,6 +225,7 @@ class Lowering:
         )
         node = ir.Node(KERNEL_DOMAIN, KERNEL_OP, inputs, outputs=outputs)
         node.meta["kernel"] = replace(kernel, inputs=reads, outputs=writes)
+        node.meta["fusions"] = {*self._fusions[self._first], *self._fusions[self.node]}
         self._add(node, label)
         record(Event(NAME, type(kernel).__name__, label, "kernel", kernel.description))
         return node

@@ -1,12 +1,12 @@
 """Ops that only move data. Most change a view and cost nothing."""
 
 import itertools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 
 import onnx_ir as ir
 
-from ...graph import attribute, constant, require
+from ...graph import attribute, constant, is_op, require
 from ...graph.query import optional_operand, permutation_of, slices_of
 from ..terms import Term
 from .anchors import Group, Lower, anchor
@@ -109,6 +109,31 @@ def _concat(node: ir.Node) -> Lower:
     ]
     largest = node.inputs[sizes.index(max(sizes))]
     return lambda lowering, group: lower_parts(lowering, group, lowering.order(largest), parts)
+
+
+def reserve_slots(lowering: Lowering, groups: Sequence[Group]) -> None:
+    """Lay out the results of layers as they will be in the Concat of their channels.
+
+    Each still has a buffer of its own, so the graph stays pure. A memory plan can then give them
+    all one place, and drop the copy.
+    """
+    layers = {
+        group.result
+        for group in groups
+        if is_op(group.anchor, "Conv", "MaxPool", "AveragePool")
+        and group.result not in lowering.exposed
+        and sum(is_op(use.node, "Concat") for use in group.result.uses()) == 1
+    }
+    for group in groups:
+        node, start = group.last, 0
+        if not is_op(node, "Concat") or group.result in lowering.exposed:
+            continue
+        shape = shape_of(group.result)
+        if layers.issuperset(node.inputs) and attribute(node, "axis") % len(shape) == 1:
+            lowering.joins.add(node)
+            for value in filter(None, node.inputs):
+                lowering.slots[value] = shape, range(start, start + shape_of(value)[1])
+                start += shape_of(value)[1]
 
 
 def pad_with_constant(node: ir.Node, margins: dict[int, tuple[int, int]]) -> Lower:

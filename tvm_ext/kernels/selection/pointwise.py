@@ -13,6 +13,7 @@ from ...graph import attribute, constant, dtype_of, require
 from ...graph.query import optional_operand
 from ..terms import CONST, Term
 from .formula import Formula, translates
+from .gelu import product
 from .lowering import shape_of, working_type
 
 
@@ -28,7 +29,7 @@ def _gelu(x: Term, approximate: str = "none") -> Term:
     if approximate == "tanh":
         gain = 2 * math.sqrt(2 / math.pi)
         return x * ((x * x * (0.044715 * gain) + gain) * x).apply("sigmoid")
-    return x * ((x * math.sqrt(0.5)).apply("erf") * 0.5 + 0.5)
+    return x.apply("gelu")
 
 
 def _unary(name: str) -> Callable[[Term], Term]:
@@ -82,7 +83,7 @@ def _equal(x: Term, y: Term) -> Term:
 _OPERATORS: dict[str, Callable[..., Term]] = {
     "Add": operator.add,
     "Sub": operator.sub,
-    "Mul": operator.mul,
+    "Mul": product,
     "Sum": lambda *xs: reduce(operator.add, xs),
     "Mean": lambda *xs: reduce(operator.add, xs) / len(xs),
     "Max": lambda *xs: reduce(_extreme("max"), xs),

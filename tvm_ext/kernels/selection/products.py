@@ -10,13 +10,13 @@ import onnx_ir as ir
 from ...graph import attribute, require
 from ...graph.query import operand, optional_operand
 from ..access import Access, merge_axes
-from ..base import lanes_of
-from ..convolution import Axis, Convolution, Layer
+from ..convolution import Convolution
 from ..dot import Dot
-from ..elementwise import Piece
 from ..gemm import Tiling
+from ..layer import Axis, Layer, LayerKernel
 from ..matmul import MatMul, Scores
-from ..terms import LOAD, RESULT, Term
+from ..strassen import Strassen
+from ..terms import RESULT, Term
 from ..winograd import Winograd
 from .anchors import Group, Lower, anchor
 from .formula import Formula
@@ -24,7 +24,6 @@ from .lowering import (
     Call,
     Lowering,
     flat_constant,
-    flat_value,
     lazy_constant,
     new_view,
     shape_of,
@@ -88,12 +87,10 @@ class Product:
         dots, call = self.numbers.dots(lowering), Call(reserved=2)
         layer = self.layer(lowering, call, dots[0])
 
-        def buffers(kernel: Convolution | Winograd) -> tuple[list[ir.Value], list[ir.Value]]:
+        def buffers(kernel: LayerKernel) -> tuple[list[ir.Value], list[ir.Value]]:
             dtype, weights = kernel.tiling.dot.weight, self.numbers.weights
             packed = lazy_constant(dtype, kernel.weight_count, lambda: kernel.pack(weights))
-            return [packed, self.bias(kernel.tiling)], [
-                flat_value(self.output.dtype, self.output.size)
-            ]
+            return [packed, self.bias(kernel.tiling)], [self.output.buffer]
 
         options = [
             option
@@ -101,8 +98,10 @@ class Product:
             for dot in dots
             for option in algorithm.options(lowering.cpu, layer, dot)
         ]
-        _, (buffer,) = lowering.emit_best(f"{layer} {dots[-1].weight}", options, call, buffers)
-        return replace(self.output, buffer=buffer)
+        sevenths = [each for dot in dots for each in Strassen.options(lowering.cpu, layer, dot)]
+        options += sevenths if sevenths and Strassen.suits(self.numbers.weights) else []
+        lowering.emit_best(f"{layer} {dots[-1].weight}", options, call, buffers)
+        return self.output
 
 
 def channels_last(rank: int, axis: int) -> list[int]:
@@ -112,7 +111,11 @@ def channels_last(rank: int, axis: int) -> list[int]:
 def result_view(lowering: Lowering, group: Group, channel_axis: int) -> View:
     shape = shape_of(group.result)
     order = group.layout(lowering, channels_last(len(shape), channel_axis), inner=True)
-    return new_view(working_type(group.result), shape, order)
+    dtype = working_type(group.result)
+    if group.result in lowering.slots and order == channels_last(len(shape), 1):
+        whole, channels = lowering.slots[group.result]
+        return new_view(dtype, whole, order).slice(1, channels)
+    return new_view(dtype, shape, order)
 
 
 def require_floats(node: ir.Node) -> None:
@@ -197,11 +200,9 @@ def _batched(lowering: Lowering, group: Group, finish: Callable[[Formula, Term],
 def _scores(lowering: Lowering, call: Call, product: Group, softmax: Group) -> Scores:
     assert product.anchor is not None
     left, right = (_matrices(lowering, product.anchor, index) for index in (0, 1))
-    formula, shape = Formula(lowering, rounded=True, first=1), shape_of(product.result)
-    product.finish(formula, Term(LOAD, (), "float32", 0))
-    term = formula.translate(softmax.nodes)
-    operands = tuple(call.read(view.broadcast(shape)) for view in formula.views)
-    row = Access(0, 0, (1,))
-    others = [Access(slot, 0, each.strides[-1:]) for slot, each in enumerate(operands, 1)]
-    piece = Piece.arrange(shape[-1:], [0], term, [row, *others], row, lanes_of(lowering.cpu))
-    return Scores(left.shape[-1], call.read(left), call.read(right), piece, operands)
+    formula, shape = Formula(lowering, rounded=True), shape_of(product.result)
+    product.finish(formula, Term(RESULT, (), "float32"))
+    formula.translate(softmax.nodes[:-1], Term(RESULT, (), "float32"))
+    term = formula.term(softmax.last.inputs[0])
+    logits = formula.epilogue(call, term, new_view("float32", shape), lambda view: view)
+    return Scores(left.shape[-1], call.read(left), call.read(right), logits)

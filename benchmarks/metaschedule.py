@@ -1,0 +1,94 @@
+"""Stock MetaSchedule on Relay: a search with a time limit, and builds from any moment of it."""
+
+import json
+import os
+import shutil
+import tempfile
+import time
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import onnx
+import tvm
+from tvm import meta_schedule, relay
+
+from tvm_ext.bench.tvm_build import import_onnx
+from tvm_ext.files import atomic_output
+from tvm_ext.targets import Cpu
+
+# With the default of 64, half an hour would not reach every layer of a MobileNet once.
+_TRIALS_PER_BATCH = 16
+_RECORDS, _WORKLOADS = "database_tuning_record.json", "database_workload.json"
+_HISTORY = "history.json"  # the seconds and the number of records after each batch
+
+os.environ["TOPHUB_LOCATION"] = "NONE"  # or Relay downloads tuning logs
+
+
+class _TimeIsUp(Exception):
+    pass
+
+
+def _channels_last(source: onnx.ModelProto) -> Any:
+    """The layout that TVM's guide advises for searched schedules."""
+    passes = relay.transform
+    pools = ("nn.max_pool2d", "nn.avg_pool2d", "nn.global_avg_pool2d")
+    layouts = {"nn.conv2d": ["NHWC", "default"]} | {pool: ["NHWC"] for pool in pools}
+    steps = [passes.SimplifyInference(), passes.FoldConstant(), passes.FoldScaleAxis()]
+    steps += [passes.ConvertLayout(layouts), passes.FoldConstant()]
+    with tvm.transform.PassContext(opt_level=3):
+        return tvm.transform.Sequential(steps)(import_onnx(source))
+
+
+def search(source: onnx.ModelProto, cpu: Cpu, folder: Path, minutes: float) -> None:
+    """Fill `folder`, unless it holds a finished search that was as long."""
+    if (folder / _HISTORY).exists() and _history(folder)[-1][0] >= minutes * 60:
+        return
+    shutil.rmtree(folder, ignore_errors=True)
+    folder.mkdir(parents=True)
+    os.environ["TVM_NUM_THREADS"] = str(cpu.threads)  # for the runner; building uses every core
+    module, history, start = _channels_last(source), [], time.monotonic()
+
+    @meta_schedule.derived_object
+    class Clock(meta_schedule.measure_callback.PyMeasureCallback):
+        def apply(self, *_: Any) -> None:
+            seconds = time.monotonic() - start
+            history.append((seconds, len((folder / _RECORDS).read_bytes().splitlines())))
+            with atomic_output(folder / _HISTORY) as draft:
+                draft.write_text(json.dumps(history))
+            if seconds >= minutes * 60:
+                raise _TimeIsUp
+
+    with suppress(_TimeIsUp):
+        meta_schedule.relay_integration.tune_relay(
+            module,
+            {},
+            tvm.target.Target(cpu.tvm_target()),
+            str(folder),
+            max_trials_global=10**6,
+            num_trials_per_iter=_TRIALS_PER_BATCH,
+            measure_callbacks=[*meta_schedule.MeasureCallback.create("default"), Clock()],
+            seed=0,
+        )
+    del os.environ["TVM_NUM_THREADS"]
+
+
+def _history(folder: Path) -> list[tuple[float, int]]:
+    return json.loads((folder / _HISTORY).read_bytes())
+
+
+def build(source: onnx.ModelProto, cpu: Cpu, folder: Path, minutes: float, library: Path) -> int:
+    """Build from the records up to the batch that was running after `minutes`, and count them."""
+    history = _history(folder)
+    trials = next((count for at, count in history if at >= minutes * 60), history[-1][1])
+    with tempfile.TemporaryDirectory(prefix="tvm-ext-") as earlier:
+        shutil.copy(folder / _WORKLOADS, earlier)
+        records = (folder / _RECORDS).read_bytes().splitlines(keepends=True)
+        Path(earlier, _RECORDS).write_bytes(b"".join(records[:trials]))
+        database = meta_schedule.database.JSONDatabase(work_dir=earlier)
+        target = tvm.target.Target(cpu.tvm_target())
+        built = meta_schedule.relay_integration.compile_relay(
+            database, _channels_last(source), target, {}
+        )
+        built.export_library(str(library))
+    return trials

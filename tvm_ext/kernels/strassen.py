@@ -1,0 +1,181 @@
+"""Dense layers and 1×1 convolutions in seven multiplications for every eight, after Strassen.
+
+A tile is two pixels, and the channels and the features are each cut in halves. The weights' sums
+are made at compile time, so they take 7/4 of the room.
+
+Adding unrelated numbers would let the large ones drown the small. So every pixel, channel and
+feature is first scaled by a power of two to about the same size. A result's error then depends on
+its own pixel and feature only, and a pixel that is not finite leaves its partner alone.
+"""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property, partial
+
+import numpy as np
+
+from ..targets import Cpu
+from .access import across_lanes, flat_offset, vectors
+from .base import ceil_div, lanes_of
+from .dot import FLOAT, Dot
+from .epilogue import Result, apply
+from .gemm import Panel
+from .layer import BIAS, WEIGHTS, Layer
+from .tir import Builder, IndexLike, Pointer, Value, where
+from .transformed import Products, Tile, Transformed, Transforms, splits
+
+_LEAST_CHANNELS, _LEAST_PIXELS = 64, 32
+# The gain that is worth the larger weights.
+_LEAST_GAIN = 0.035
+_EXPONENT, _ONE = 0x7F800000, 0x3F800000  # float32 bits
+
+
+def _power_of_two(sizes: np.ndarray) -> np.ndarray:
+    return (sizes.view(np.int32) & _EXPONENT).view(np.float32)
+
+
+def _balance(weights: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Factor the weights into a matrix whose rows and columns peak near 1, and their scales."""
+    matrix = weights.reshape(len(weights), -1).astype(np.float32)
+    scales = []
+    for axis in (1, 0):
+        largest = np.maximum(matrix.max(axis, keepdims=True), -matrix.min(axis, keepdims=True))
+        scales.append(_power_of_two(largest))
+        matrix /= np.where(scales[-1] > 0, scales[-1], 1)
+    return matrix, scales[0].ravel(), scales[1].ravel()
+
+
+@dataclass(frozen=True)
+class Strassen(Transformed):
+    @staticmethod
+    def options(cpu: Cpu, layer: Layer, dot: Dot) -> Iterator["Strassen"]:
+        pointwise = all(axis.kernel == 1 and not axis.padded for axis in layer.axes)
+        plain = pointwise and layer.groups == layer.source.strides[-1] == 1 and not layer.gate
+        sizes = layer.channels, layer.features
+        large = min(sizes) >= _LEAST_CHANNELS and layer.pixels >= _LEAST_PIXELS
+        if plain and large and math.gcd(*sizes) % 2 == 0 and dot == FLOAT and lanes_of(cpu) > 1:
+            for split in splits(cpu, dot, ceil_div(layer.pixels, 2), layer.features // 2):
+                yield Strassen(cpu, layer, *split)
+
+    @staticmethod
+    def suits(weights: np.ndarray) -> bool:
+        """Not where many weights are about zero: their features must not see those channels."""
+        if not np.isfinite(weights).all():
+            return False
+        return np.count_nonzero(np.abs(_balance(weights)[0]) < 2.0**-12) < weights.size / 50
+
+    @cached_property
+    def products(self) -> Products:
+        layer = self.layer
+        return Products(7, ceil_div(layer.pixels, 2), layer.channels // 2, layer.features // 2)
+
+    def cycles(self, weight_rate: float) -> float:
+        return super().cycles(weight_rate) * (1 + _LEAST_GAIN)
+
+    def transform_cycles(self, part: float) -> float:
+        layer = self.layer
+        results = layer.features * part * (2 + layer.epilogue.term.cost)
+        return (8 * layer.channels + results) / self.tiling.lanes + 60
+
+    @property
+    def description(self) -> str:
+        return f"strassen {self.layer} [{self._split}]"
+
+    @property
+    def weight_count(self) -> int:
+        """The features' scales and then the channels' come after the panels."""
+        return super().weight_count + self.layer.features + self.layer.channels
+
+    def pack(self, weights: np.ndarray) -> np.ndarray:
+        matrix, *scales = _balance(weights)
+        panels = []
+        for first in range(0, len(matrix), 2 * self.tiling.width):
+            halves = matrix[first : first + 2 * self.tiling.width].reshape(
+                2, -1, 2, self.products.channels
+            )
+            (b11, b12), (b21, b22) = halves.transpose(2, 0, 3, 1)
+            sums = [b11 + b22, b11, b12 - b22, b21 - b11, b22, b11 + b12, b21 + b22]
+            panels.append(self.tiling.pack(np.stack(sums)))
+        return np.concatenate([*panels, *scales])
+
+    def transforms(self, b: Builder, io: Sequence[Pointer]) -> Transforms:
+        pixel_scales = b.scratch("float32", 2 * self.block)
+        return Transforms(
+            partial(self._scatter, b, io, pixel_scales), partial(self._gather, b, io, pixel_scales)
+        )
+
+    def _pixels(self, b: Builder, tile: Tile) -> list[IndexLike]:
+        first, count = tile.number * 2, self.layer.pixels
+        return [first, b.min(first + 1, count - 1) if count % 2 else first + 1]
+
+    def _scatter(
+        self, b: Builder, io: Sequence[Pointer], pixel_scales: Pointer, tile: Tile
+    ) -> None:
+        layer, lanes, half = self.layer, self.tiling.lanes, self.products.channels
+        grid = [layer.batch, *(axis.output for axis in layer.axes)]
+        moves = [1, *(axis.stride for axis in layer.axes)]
+        pitches = [move * stride for move, stride in zip(moves, layer.source.strides)]
+        origin = layer.source.at(io, [])
+        rows = [origin + flat_offset(b, each, grid, pitches) for each in self._pixels(b, tile)]
+        channel_scales = io[WEIGHTS] + (self.weight_count - layer.channels)
+
+        def quarters(channel: IndexLike, width: int) -> list[list[Value]]:
+            starts = channel, channel + half
+            scales = [b.keep((channel_scales + start).load(width)) for start in starts]
+            return [
+                [apply(b, layer.read, (row + k).load(width)) * s for k, s in zip(starts, scales)]
+                for row in rows
+            ]
+
+        # As integers, exponents compare the same way, and NaN is the largest.
+        largest = [
+            {
+                width: b.register(Value.of(0, "int32", width))
+                for width in {lanes, half % lanes or lanes}
+            }
+            for _ in rows
+        ]
+        for channel, width in vectors(b, half, lanes):
+            for values, so_far in zip(quarters(channel, width), largest):
+                low, high = (value.bitcast("int32") & _EXPONENT for value in values)
+                so_far[width].set(low.at_least(high).at_least(so_far[width]))
+        shrinks, masks = [], []
+        for i, parts in enumerate(largest):
+            exponent = across_lanes(b, Value.at_least, list(parts.values()))
+            finite = exponent < _EXPONENT
+            scale = exponent.at_most(2 * _ONE - (1 << 23))
+            (pixel_scales + tile.place * 2 + i).store(
+                where(finite, scale.bitcast("float32"), math.nan)
+            )
+            shrinks.append(b.keep((2 * _ONE - scale).bitcast("float32")))
+            masks.append(b.keep(where(finite, exponent.like(-1), 0)))
+        for channel, width in vectors(b, half, lanes):
+            (a11, a12), (a21, a22) = (
+                [b.keep(((v * shrink).bitcast("int32") & mask).bitcast("float32")) for v in values]
+                for values, shrink, mask in zip(quarters(channel, width), shrinks, masks)
+            )
+            sums = [a11 + a22, a21 + a22, a11, a22, a11 + a12, a21 - a11, a12 - a22]
+            for position, value in enumerate(sums):
+                (tile.row + position * tile.pitch + channel).store(value)
+
+    def _gather(
+        self, b: Builder, io: Sequence[Pointer], pixel_scales: Pointer, tile: Tile, panel: Panel
+    ) -> None:
+        layer, epilogue = self.layer, self.layer.epilogue
+        feature_scales = io[WEIGHTS] + (self.weight_count - layer.channels - layer.features)
+        pixels = [epilogue.at_flat(b, io, pixel) for pixel in self._pixels(b, tile)]
+        scales = [b.keep((pixel_scales + tile.place * 2 + i).load()) for i in range(2)]
+        for column, width in vectors(b, panel.width, self.tiling.lanes):
+            m1, m2, m3, m4, m5, m6, m7 = (
+                b.keep((tile.row + position * tile.pitch + column).load(width))
+                for position in range(7)
+            )
+            totals = [[(m1 + m4) + (m7 - m5), m3 + m5], [m2 + m4, (m1 - m2) + (m3 + m6)]]
+            results = []
+            for pixel, scale, halves in zip(pixels, scales, totals):
+                for i, total in enumerate(halves):
+                    feature = panel.first * 2 + i * panel.width + column
+                    gain, bias = ((at + feature).load(width) for at in (feature_scales, io[BIAS]))
+                    results.append(Result(pixel, feature, b.keep(total * gain * scale + bias)))
+            epilogue.write(b, results)
