@@ -5,6 +5,7 @@ import os
 import shutil
 import tempfile
 import time
+from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -77,10 +78,23 @@ def _history(folder: Path) -> list[tuple[float, int]]:
     return json.loads((folder / _HISTORY).read_bytes())
 
 
-def build(source: onnx.ModelProto, cpu: Cpu, folder: Path, minutes: float, library: Path) -> int:
-    """Build from the records up to the batch that was running after `minutes`, and count them."""
+def moments(folder: Path, minutes: float, shares: Sequence[float]) -> list[tuple[float, int]]:
+    """The seconds and trials at each share of the time. At 1, the running batch may finish.
+
+    There are none until every layer has had its first batch, as MetaSchedule saves nothing sooner.
+    """
     history = _history(folder)
-    trials = next((count for at, count in history if at >= minutes * 60), history[-1][1])
+    final = next((each for each in history if each[0] >= minutes * 60), history[-1])
+    reached = (
+        [each for each in history if each[0] <= share * minutes * 60] for share in shares[:-1]
+    )
+    return list(
+        {trials: (at, trials) for at, trials in (*(r[-1] for r in reached if r), final)}.values()
+    )
+
+
+def build(source: onnx.ModelProto, cpu: Cpu, folder: Path, trials: int, library: Path) -> None:
+    """Build from the first so many records."""
     with tempfile.TemporaryDirectory(prefix="tvm-ext-") as earlier:
         shutil.copy(folder / _WORKLOADS, earlier)
         records = (folder / _RECORDS).read_bytes().splitlines(keepends=True)
@@ -91,4 +105,3 @@ def build(source: onnx.ModelProto, cpu: Cpu, folder: Path, minutes: float, libra
             database, _channels_last(source), target, {}
         )
         built.export_library(str(library))
-    return trials

@@ -17,7 +17,7 @@ from . import compiler, reference
 from .errors import TvmExtError
 from .files import PathLike
 from .hosts import onnx_file
-from .kernels.records import Records, read_records, write_records
+from .kernels.records import Records, read_records, update_records, write_records
 from .kernels.selection.lowering import FUSED, SEPARATE
 from .runtime.model import Model
 from .runtime.profile import Timed
@@ -47,7 +47,7 @@ class _Build:
         with tempfile.TemporaryDirectory(prefix="tvm-ext-") as folder:
             write_records(folder, cpu, {key: {"choice": each} for key, each in choices.items()})
             graph, _, _ = prepare(db=folder)
-        self.timed = Timed(graph, cpu)
+        self.choices, self.timed = choices, Timed(graph, cpu)
         self.options: dict[str, list[dict[str, Any]]] = {}
         self.fusions: set[str] = set()
         keys: dict[str | None, list[str]] = defaultdict(list)
@@ -161,7 +161,7 @@ class _Search:
         for key, choice in trial.items():
             self.records.setdefault(key, {}).setdefault("tried", []).append(choice)
         self.trials += len(trial)
-        write_records(self.db, self.cpu, self.records)
+        update_records(self.db, self.cpu, {key: self.records[key] for key in trial})
         return True
 
 
@@ -180,7 +180,7 @@ def tune(
         raise TvmExtError(f"The time to tune must be above 0 minutes, not {minutes}.")
     start = time.monotonic()
     search = _Search(source, db, load, options)
-    write_records(db, search.cpu, search.records)
+    update_records(db, search.cpu, {})
     while True:
         elapsed = time.monotonic() - start
         improved = len(search.choices.keys() & search.best.options.keys())

@@ -51,5 +51,5 @@ def test_bfdot():
     model, feeds = model_of("y = Conv<pads=[1, 1, 1, 1]>(x, w)", {"x": x}, w=w)
     target = "llvm -mtriple=aarch64-linux-gnu -mcpu=cortex-a76 -mattr=+neon,+bf16"
     compiled = tvm_ext.compile(model, target=target, threads=1, precision="bf16")
-    assert "bf16" in compiled.cpu.features
+    assert "bf16" in compiled.report.kernels[0].reason
     assert_close(emulate(compiled).run(feeds), reference(model, feeds))

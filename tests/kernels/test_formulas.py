@@ -197,3 +197,34 @@ def test_outputs_that_alias_inputs_and_each_other():
 def test_a_long_chain_is_split():
     body = " ".join(f"t{i + 1} = {'Tanh' if i % 9 else 'Neg'}(t{i})" for i in range(90))
     assert len(check(*model_of(body, {"t0": [20]}, "t90"))) == 3
+
+
+def test_gelu_is_accurate_everywhere():
+    sweep = np.geomspace(1e-6, 90, 4000)
+    x = np.array([*sweep, *-sweep, *SPECIAL[:-2]], np.float32)
+    (y,), _ = run_kernels(
+        *model_of("y = Gelu(x)", {"x": np.append(x, np.float32([np.inf, np.nan]))}, opset=20)
+    )
+    exact = x * np.vectorize(math.erfc)(-x.astype(float) / math.sqrt(2)) / 2
+    assert (np.abs(y[:-2] - exact) <= 1e-6 * np.clip(np.abs(x), 1e-37, None)).all()
+    assert y[-2] == np.inf and np.isnan(y[-1])
+
+
+@pytest.mark.parametrize(
+    ("body", "found"),
+    [
+        ("u = Div(x, root) e = Erf(u) a = Add(e, one) m = Mul(x, a) y = Mul(m, half)", True),
+        ("u = Div(x, root) e = Erf(u) a = Add(one, e) h = Mul(half, x) y = Mul(a, h)", True),
+        ("u = Div(x, root) e = Erf(u) a = Add(e, one) h = Mul(a, half) y = Mul(x, h)", True),
+        ("u = Div(x, root) e = Erf(u) h = Mul(e, half) a = Add(h, half) y = Mul(x, a)", True),
+        ("u = Div(x, root) e = Erf(u) a = Add(e, one) y = Mul(x, a)", True),
+        ("u = Div(x, near) e = Erf(u) a = Add(e, one) y = Mul(x, a)", False),
+        ("u = Div(x, root) e = Erf(u) a = Add(e, half) y = Mul(x, a)", False),
+        ("u = Div(x, root) e = Erf(u) a = Add(e, one) y = Mul(other, a)", False),
+    ],
+)
+def test_gelu_is_found_however_it_is_spelt(body, found):
+    numbers = {"root": math.sqrt(2), "near": 1.414, "one": 1, "half": 0.5}
+    constants = {name: np.float32(number) for name, number in numbers.items()}
+    (kernel,) = check(*model_of(body, {"x": weights(99) * 3, "other": [99]}, **constants))
+    assert ("gelu" in kernel) == found

@@ -5,7 +5,9 @@ import pytest
 
 from support import weights
 from support.kernels import check, described, model_of, selected
+from tvm_ext.kernels.base import lanes_of
 from tvm_ext.kernels.convolution import Convolution
+from tvm_ext.runtime.program import plan
 
 EPILOGUES = [
     "y = Identity(t)",
@@ -176,3 +178,67 @@ def test_unsupported_layers_fall_back_with_a_reason():
     graph, report = selected(model)
     assert [node.op_type for node in graph] == ["MaxPool"]
     assert "more than two axes" in report.fallbacks[0].reason
+
+
+def test_small_groups(rng, cpu):
+    kernel, sizes, settings = window(rng, int(rng.choice([1, 2, 2])), 3)
+    size, groups, ones = (
+        int(rng.choice([2, 4, 8, 16])),
+        int(rng.choice([2, 3, 7])),
+        [1] * len(kernel),
+    )
+    first, shape = source(rng, [2, size * groups, *sizes])
+    body = f"""{first} e = {rng.choice(["Conv(x, we)", "Identity(x)"])}
+        t = Conv<{settings}, group={groups}>(e, w, b) {rng.choice(EPILOGUES)}"""
+    w, we = weights(size * groups, size, *kernel), weights(size * groups, size * groups, *ones)
+    kernels = check(*model_of(body, {"given": shape}, w=w, we=we, b=weights(size * groups)), cpu)
+    assert any(f"groups of {size} " in each for each in kernels) == (size <= lanes_of(cpu))
+
+
+BRANCHES = """a = Conv(x, wa) r = Relu(a) b = Conv<pads=[1, 1, 1, 1]>(r, wb)
+    p = MaxPool<kernel_shape=[3, 3], pads=[1, 1, 1, 1]>(b) """
+
+
+@pytest.mark.parametrize(
+    ("join", "outputs", "copies"),
+    [
+        ("j = Concat<axis=1>(p, r, b) y = GlobalAveragePool(j)", "y", False),
+        ("j = Concat<axis=1>(r, b) y = Transpose<perm=[0, 2, 3, 1]>(j)", "y p", False),
+        ("j = Concat<axis=1>(r, b, r) y = GlobalAveragePool(j)", "y p", True),
+        ("j = Concat<axis=1>(r, x) y = GlobalAveragePool(j)", "y p", True),
+        ("j = Concat<axis=2>(b, p) y = GlobalAveragePool(j)", "y", True),
+        ("j = Concat<axis=1>(b, p) y = GlobalAveragePool(j)", "y p", True),
+        # These pieces already lie where they will, but the rest of each tensor is in use too.
+        (
+            """b1, b2 = Split<axis=1, num_outputs=2>(b) p1, p2 = Split<axis=1, num_outputs=2>(p)
+            j = Concat<axis=1>(b1, p2) k = Concat<axis=1>(p1, b2) s = Mul(j, k) t = Add(s, j)
+            y = GlobalAveragePool(t)""",
+            "y",
+            True,
+        ),
+    ],
+)
+def test_layers_write_into_their_concat(join, outputs, copies):
+    constants = {"wa": weights(17, 3, 1, 1), "wb": weights(18, 17, 3, 3)}
+    model, feeds = model_of(BRANCHES + join, {"x": [2, 3, 9, 7]}, outputs, **constants)
+    check(model, feeds)
+    steps = plan(selected(model)[0], described()).steps
+    assert any("pieces" in step.kernel.description for step in steps) == copies
+
+
+@pytest.mark.parametrize(("groups", "back", "copies"), [(1, 0, 0), (3, 0, 0), (4, 0, 1), (3, 1, 1)])
+def test_an_exported_group_norm_keeps_the_layout(groups, back, copies):
+    body = """c = Conv(x, w) m = Reshape(c, merged) n = InstanceNormalization(m, scale, bias)
+        s = Reshape(n, split) y = GlobalMaxPool(s)"""
+    shapes = {"merged": np.array([2, groups, -1]), "split": np.array([2, 18, 4 + 2 * back, -1])}
+    constants = {"w": weights(18, 3, 1, 1), "scale": weights(groups), "bias": weights(groups)}
+    kernels = check(*model_of(body, {"x": [2, 3, 4, 6]}, **shapes, **constants))
+    assert sum(kernel.startswith("copy") for kernel in kernels) == copies
+
+
+def test_attention_with_masked_rows_and_columns():
+    mask = np.where(np.tri(19, k=-1), 0, -np.inf).astype(np.float32)
+    mask[0] = np.finfo(np.float32).min
+    body = "s = MatMul(q, k) masked = Add(s, mask) p = Softmax(masked) y = MatMul(p, v)"
+    inputs = {"q": [2, 19, 8], "k": [2, 8, 19], "v": [2, 19, 8], "mask": mask}
+    assert check(*model_of(body, inputs))[0].startswith("attention")

@@ -5,10 +5,11 @@ import pytest
 
 import tvm_ext
 from support import assert_close, make_model, random_inputs, reference, weights
-from support.kernels import described, selected
+from support.kernels import described, model_of, selected
 from tvm_ext import compiler, tuning
 from tvm_ext.kernels.convolution import Convolution
 from tvm_ext.kernels.records import read_records, write_records
+from tvm_ext.kernels.selection.lowering import SEPARATE
 from tvm_ext.runtime.profile import profile
 
 MODEL = make_model(
@@ -26,7 +27,9 @@ def pretend_times(monkeypatch, *times):
     ratios = iter(times)
 
     def compare(search, *builds):
-        return [{site().key: 1.0}, *({site().key: next(ratios)} for _ in builds[1:])]
+        return [
+            dict.fromkeys([site().key, ""], t) for t in (1, *(next(ratios) for _ in builds[1:]))
+        ]
 
     monkeypatch.setattr(tuning._Search, "compare", compare)
 
@@ -81,3 +84,42 @@ def test_the_profile_has_a_row_for_each_kernel():
     graph, cpu, _ = compiler.prepare(MODEL, threads=2)
     (row,) = profile(graph, cpu, seconds=0)
     assert row.flops == 2 * 48 * 64 * 48 and np.isfinite(row.share_of_peak)
+
+
+BLOCK = model_of(
+    """x = Transpose<perm=[0, 3, 1, 2]>(given) e = Conv(x, we) d = Conv<group=24>(e, wd)
+    m = GlobalAveragePool(d) g = Conv(m, wg) gated = Mul(d, g) p = Conv(gated, wp)
+    s = MatMul(p, p) n = Softmax(s) y = MatMul(n, p)""",
+    {"given": weights(1, 9, 9, 8) / 4},
+    we=weights(24, 8, 1, 1),
+    wd=weights(24, 1, 3, 3),
+    wg=weights(24, 24, 1, 1),
+    wp=weights(8, 24, 1, 1),
+)
+
+
+@pytest.mark.parametrize("kind", ["expansion", "gate", "attention"])
+def test_a_fusion_that_is_slower_is_undone(tmp_path, monkeypatch, kind):
+    def compare(search, *builds):
+        def seconds(built):
+            undone = sum(k.startswith(kind) for k, v in built.choices.items() if v == SEPARATE)
+            own = {key: 1 - undone / 2 * key.startswith(kind) for key in built.options}
+            return own | {"": sum(own[key] for key in built.fusions)}
+
+        return list(map(seconds, builds))
+
+    monkeypatch.setattr(tuning._Search, "compare", compare)
+    model, feeds = BLOCK
+    assert list(tuning.tune(model, tmp_path, minutes=1e-9, threads=1))[-1].improved == 1
+    default, tuned = (tvm_ext.compile(model, threads=1, db=db) for db in (None, tmp_path))
+    assert len(tuned.report.kernels) == len(default.report.kernels) + 1 + (kind == "attention")
+    assert_close(tuned.run(feeds), reference(model, feeds))
+
+
+def test_two_tuners_can_share_a_database(tmp_path, monkeypatch):
+    pretend_times(monkeypatch, 2.0)
+    rounds = tuning.tune(MODEL, tmp_path, minutes=1e-9, threads=1)
+    next(rounds)
+    write_records(tmp_path, CPU, {"another model's layer": {"choice": {"block": 3}}})
+    list(rounds)
+    assert read_records(tmp_path, CPU).keys() == {"another model's layer", site().key}

@@ -137,14 +137,14 @@ def _measure(
                 timing.note = str(failure)
                 continue
             precision = {OURS: settings.precision, "openvino-default": "bf16"}.get(engine, "fp32")
-            _check(
+            check(
                 built, case.expected, default_tolerance(case.model, precision, case.feeds), timing
             )
             if engine == OURS and timing.note:
                 advice = "`tvm-ext run --compare` names the first wrong layer."
                 raise TvmExtError(f"Our build is not timed, as {timing.note}. {advice}")
             ready[engine] = runner
-        _alternate(ready, timings, settings, progress)
+        alternate(ready, timings, settings, progress)
     if "stock" in earlier:
         # Later runs load the library that the first one built.
         timings["stock"].compile_seconds = earlier["stock"].compile_seconds
@@ -152,7 +152,7 @@ def _measure(
     return timings
 
 
-def _check(built: Built, expected: list[np.ndarray], tolerance: float, timing: Timing) -> None:
+def check(built: Built, expected: list[np.ndarray], tolerance: float, timing: Timing) -> None:
     timing.version, timing.compile_seconds = built.version, built.seconds
     error = math.inf
     if len(built.outputs) == len(expected):
@@ -162,7 +162,7 @@ def _check(built: Built, expected: list[np.ndarray], tolerance: float, timing: T
         timing.note = f"its values are off by {error:.2g} of the largest, above {tolerance:g}"
 
 
-def _alternate(
+def alternate(
     ready: dict[str, Worker | _OnBoard],
     timings: dict[str, Timing],
     settings: Settings,

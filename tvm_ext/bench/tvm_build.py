@@ -1,6 +1,7 @@
 """A model through TVM's own importer, build and executor, with or without our passes."""
 
 import os
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -22,12 +23,17 @@ def build(job: Job, with_our_passes: bool) -> Run:
         built = _build_with_our_passes(source, target)
     else:
         # The slowest build of all, and the same for any number of threads, so it is kept.
-        library = job.path.with_suffix(".stock.so")
+        library = stock_library(job.path)
         if not library.exists():
             build_stock(source, target).export_library(str(library))
         built = tvm.runtime.load_module(str(library))
     names = [spec.name for spec in interface(source)[0]]
     return _graph_executor(built) if has_relay() else _virtual_machine(built, names)
+
+
+def stock_library(model: Path) -> Path:
+    """Where the `stock` engine keeps its build of a model, or finds one."""
+    return model.with_suffix(".stock.so")
 
 
 def import_onnx(source: onnx.ModelProto) -> Any:

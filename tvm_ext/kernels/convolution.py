@@ -105,7 +105,7 @@ class Convolution(LayerKernel):
     @property
     def description(self) -> str:
         split = ("columns" if self.column_parts > 1 else "rows") + ", row by row" * self.by_rows
-        return f"conv {self.layer} [{self.tiling.vectors} vectors, block {self.block}, {split}]"
+        return f"conv {self.layer} [{self.tiling}, block {self.block}, {split}]"
 
     @property
     def _steps(self) -> int:

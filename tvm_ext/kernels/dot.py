@@ -99,13 +99,15 @@ FLOAT = Dot("float32", "float32", "float32")
 
 
 def bfloat_dots(cpu: Cpu) -> list[Dot]:
-    bits = cpu.vector_bytes * 8
+    """fp32 stays on offer: Winograd saves more than bfloat16 does, and needs the precision."""
     if "avx512bf16" in cpu.features:
-        return [Dot(BFLOAT, BFLOAT, "float32", 2, f"llvm.x86.avx512bf16.dpbf16ps.{bits}", "bfloat")]
-    if cpu.arch == "aarch64" and "bf16" in cpu.features:
-        return [Dot(BFLOAT, BFLOAT, "float32", 2, "llvm.aarch64.neon.bfdot.v4f32.v8bf16", "bfloat")]
-    # With no such instruction, narrow weights still pay where a layer waits for memory.
-    return [FLOAT, Dot("float32", BFLOAT, "float32")]
+        instruction = f"llvm.x86.avx512bf16.dpbf16ps.{cpu.vector_bytes * 8}"
+    elif cpu.arch == "aarch64" and "bf16" in cpu.features:
+        instruction = "llvm.aarch64.neon.bfdot.v4f32.v8bf16"
+    else:
+        # Narrow weights still pay where a layer waits for memory.
+        return [FLOAT, Dot("float32", BFLOAT, "float32")]
+    return [FLOAT, Dot(BFLOAT, BFLOAT, "float32", 2, instruction, "bfloat")]
 
 
 def integer_dots(cpu: Cpu, byte_weights: bool) -> list[Dot]:

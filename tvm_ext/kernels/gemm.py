@@ -14,7 +14,7 @@ import numpy as np
 from ..targets import Cpu
 from .access import dot as dot_product
 from .base import ceil_div
-from .dot import Dot
+from .dot import BFLOAT, Dot
 from .epilogue import Epilogue, Result, numbered
 from .tir import Builder, IndexLike, Pointer, Register, Value
 from .tir.value import size_of
@@ -66,6 +66,9 @@ class Tiling:
         widest = max(3, registers // 8, min(_MOST_VECTORS, (registers - 2) // (rows + 1) + 1))
         widest = min(widest, ceil_div(columns, lanes))
         return [Tiling(dot, lanes, registers, vectors) for vectors in range(1, widest + 1)]
+
+    def __str__(self) -> str:
+        return f"{self.vectors} vectors" + " of bf16" * (self.dot.weight == BFLOAT)
 
     @property
     def width(self) -> int:

@@ -14,9 +14,8 @@ from ..targets import Cpu
 
 VERSION = 1
 
-Records = dict[
-    str, dict[str, Any]
-]  # by layer: the "choice", if one beat the default, and those "tried"
+# By layer: the "choice", if one beat the default, and those "tried".
+Records = dict[str, dict[str, Any]]
 
 
 def _target(cpu: Cpu) -> dict[str, Any]:
@@ -60,6 +59,11 @@ def write_records(folder: PathLike, cpu: Cpu, records: Records) -> None:
         raise TvmExtError(f"Cannot create the folder {folder}: {error.strerror}.") from error
     with atomic_output(Path(folder) / f"tuning-{digest}.json") as draft:
         draft.write_text(json.dumps({"version": VERSION, "target": target, "layers": records}))
+
+
+def update_records(folder: PathLike, cpu: Cpu, changed: Records) -> None:
+    """Another tuner may have added other layers since we read them."""
+    write_records(folder, cpu, read_records(folder, cpu) | changed)
 
 
 def load_choices(folder: PathLike, cpu: Cpu) -> dict[str, dict[str, Any]]:

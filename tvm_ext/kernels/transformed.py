@@ -88,7 +88,7 @@ class Transformed(LayerKernel):
     @property
     def _split(self) -> str:
         split = "columns" if self.column_parts > 1 else "tiles"
-        return f"{self.tiling.vectors} vectors, block {self.block}, {split}"
+        return f"{self.tiling}, block {self.block}, {split}"
 
     @property
     def _steps(self) -> int:

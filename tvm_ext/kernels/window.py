@@ -63,6 +63,7 @@ class Window(Tunable):
     strip: int  # output rows in a task
     by_channels: bool  # whether workers split the channels and not the rows
     threads: int
+    channels_inside: bool  # whether a row goes tile by tile, and not vector by vector
 
     @staticmethod
     def options(cpu: Cpu, slide: Slide, dot: Dot | None) -> Iterator["Window"]:
@@ -73,11 +74,10 @@ class Window(Tunable):
         strips = sorted({ceil_div(rows.output, count) for count in {1, *counts}})
         tilings = Tiling.options(cpu, dot, 64, slide.channels) if dot else [None]
         splits = sorted({(False, 1), (False, cpu.threads), (cpu.threads > 1, cpu.threads)})
-        for tiling in tilings:
-            for tile in sorted(min(tile, room) for tile in tiles):
-                for strip in strips:
-                    for split in splits:
-                        yield Window(cpu, slide, tiling, tile, strip, *split)
+        sizes = sorted({min(tile, room) for tile in tiles})
+        for tiling, tile, strip, split in itertools.product(tilings, sizes, strips, splits):
+            for channels_inside in (False, True):
+                yield Window(cpu, slide, tiling, tile, strip, *split, channels_inside)
 
     def cycles(self, weight_rate: float) -> float:
         slide, cpu, columns = self.slide, self.cpu, self.slide.columns
@@ -100,6 +100,8 @@ class Window(Tunable):
             work *= slide.channels / (self._chunks * width) * 0.8 + 0.2
         # Neighbouring layers mostly split by rows, and then the data are in this core's cache.
         memory += self.by_channels * self.strip * columns.output * width * 4 / cost.SHARED_RATE
+        # An input from outside is best read in memory order, and one in cache along its rows.
+        work *= 1.1 if self.channels_inside == bool(slide.expansion) else 1
         task = cost.overlapped(work, memory) + 30
         return ceil_div(self._tasks, self.workers) * task + cost.BARRIER_CYCLES * (self.workers > 1)
 
@@ -128,7 +130,9 @@ class Window(Tunable):
 
     @property
     def description(self) -> str:
-        split = "channels" if self.by_channels else "rows"
+        split = (
+            "channels" if self.by_channels else "rows"
+        ) + ", tile by tile" * self.channels_inside
         choice = f"tile {self.tile}, strip {self.strip}, chunk {self._chunk}, {split}"
         return f"{self.slide} [{choice}]"
 
@@ -207,22 +211,19 @@ class Window(Tunable):
                 begin = b.divide(b.max(0 - origin, 0) + (rows.dilation - 1), rows.dilation)
                 left = b.max(rows.size - origin, 0) + (rows.dilation - 1)
                 end = b.min(b.divide(left, rows.dilation), rows.kernel)
-            for offset, width in self._channel_vectors(b, first):
+            for (offset, width), tile in self._tiles_of_row(b, first):
                 row = data + origin * strides[0] + offset * strides[2]
-                running = b.register((sums + offset).load(width)) if slide.summed else None
-                for x, count, inside in self._column_tiles(b):
-                    totals = self._totals(
-                        b,
-                        io,
-                        (row, strides),
-                        (begin, end),
-                        (x, count, inside),
-                        first + offset,
-                        width,
-                    )
-                    self._finish(b, io, [image, y, x], first + offset, totals, running)
-                if running:
-                    (sums + offset).store(running)
+                totals = self._totals(
+                    b, io, (row, strides), (begin, end), tile, first + offset, width
+                )
+                self._finish(b, io, [image, y, tile[0]], first + offset, totals, sums + offset)
+
+    def _tiles_of_row(
+        self, b: Builder, first: IndexLike
+    ) -> Iterator[tuple[tuple[IndexLike, int], tuple[IndexLike, int, range]]]:
+        if self.channels_inside:
+            return ((v, t) for t in self._column_tiles(b) for v in self._channel_vectors(b, first))
+        return ((v, t) for v in self._channel_vectors(b, first) for t in self._column_tiles(b))
 
     def _finish(
         self,
@@ -231,7 +232,7 @@ class Window(Tunable):
         pixel: Sequence[IndexLike],
         channel: IndexLike,
         totals: Sequence[Value],
-        running: Register | None,
+        sums: Pointer,
     ) -> None:
         epilogue, summed, (image, y, x) = self.slide.epilogue, self.slide.summed, pixel
         for columns in numbered(b, [[total] for total in totals]):
@@ -242,8 +243,8 @@ class Window(Tunable):
             for result, value in epilogue.values(b, results):
                 epilogue.store(result, value)
                 parts += [apply(b, summed, value)] if summed else []
-            if running:
-                running.set(running + sum(parts[1:], parts[0]))
+            if parts:
+                sums.store(sum(parts[1:], parts[0]) + sums.load(parts[0].lanes))
 
     def _column_tiles(self, b: Builder) -> Iterator[tuple[IndexLike, int, range]]:
         """Each tile's first column and size, and which of the columns it reads are in the image."""

@@ -57,6 +57,7 @@ class Board:
         self.name = address if key is None else f"{key} through {address}"
         self.timeout = timeout
         self._turn = threading.Lock()
+        self.dropped: list[str] = []  # models to unload before the next is loaded
         ours, theirs = socket.socketpair()
         with theirs:
             process = subprocess.Popen(
@@ -136,6 +137,8 @@ class Board:
     def load(self, model: Model) -> "RemoteModel":
         model = require_static(model, "Running on a board")
         self.require_runs(model.cpu)
+        while self.dropped:
+            self.call("unloading a model", rpc_client.unload, self.dropped.pop())
         with tempfile.TemporaryDirectory(prefix="tvm-ext-") as folder:
             model.save(path := Path(folder) / "model.so")
             handle, cpuinfo = self.call("uploading the model", rpc_client.load_ours, path)
@@ -149,13 +152,14 @@ class RemoteModel(Model):
     def __init__(
         self,
         board: Board,
-        handle: int,
+        handle: str,
         cpu: Cpu,
         inputs: Iterable[TensorSpec],
         outputs: Iterable[TensorSpec],
     ) -> None:
         super().__init__(cpu, inputs, outputs, Report())
         self._board, self._handle = board, handle
+        weakref.finalize(self, board.dropped.append, handle)
 
     def _job(self, feeds: Feeds) -> rpc_client.Job:
         inputs = dict(zip((spec.name for spec in self.inputs), self.checked(feeds)))

@@ -7,6 +7,7 @@ import socket
 import struct
 import sys
 import threading
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from multiprocessing.connection import Connection
 from pathlib import Path
@@ -26,7 +27,7 @@ _BIG_CORES = 1
 
 @dataclass
 class Job:
-    handle: int
+    handle: str
     threads: int
     inputs: dict[str, np.ndarray]
     outputs: list[tuple[tuple[int, ...], np.dtype]]  # each one's shape and dtype
@@ -45,22 +46,21 @@ class Client:
     tvm: Any = None
     tracker: Any = None
     session: Any = None
-    loaded: list[Loaded] = field(default_factory=list)
+    loaded: dict[str, Loaded] = field(default_factory=dict)  # by their files' names
 
     def tensor(self, array: np.ndarray) -> Any:
         runtime = self.tvm.runtime
         make = runtime.tensor if hasattr(runtime, "tensor") else self.tvm.nd.array
         return make(array, self.session.cpu())
 
-    def upload(self, path: Path) -> Any:
+    def load(self, path: Path, wrap: Callable[["Client", Any], Loaded]) -> tuple[str, Any]:
+        """Upload a library. Returns its handle and its module."""
         # A new name each time, or the board's loader would hand back the library that it has.
         name = f"model-{os.urandom(8).hex()}.so"
         self.session.upload(str(path), name)
-        return self.session.load_module(name)
-
-    def keep(self, loaded: Loaded) -> int:
-        self.loaded.append(loaded)
-        return len(self.loaded) - 1
+        module = self.session.load_module(name)
+        self.loaded[name] = wrap(self, module)
+        return name, module
 
 
 def start(client: Client) -> None:
@@ -162,13 +162,18 @@ class _Ours:
         return float(timer(*self._call(job)).mean)
 
 
-def load_ours(client: Client, path: Path) -> tuple[int, str]:
+def load_ours(client: Client, path: Path) -> tuple[str, str]:
     """The model's handle, and the board's /proc/cpuinfo."""
-    module = client.upload(path)
+    handle, module = client.load(path, _Ours)
     text = client.tensor(np.zeros(1 << 14, np.uint8))
     module["tvm_ext_cpuinfo"](text)
     cpuinfo = text.numpy().tobytes().rstrip(b"\0").decode(errors="replace")
-    return client.keep(_Ours(client, module)), cpuinfo
+    return handle, cpuinfo
+
+
+def unload(client: Client, handle: str) -> None:
+    del client.loaded[handle]
+    client.session.remove(handle)
 
 
 def use_threads(client: Client, threads: int) -> int:

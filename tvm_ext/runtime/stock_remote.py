@@ -112,6 +112,6 @@ class _VirtualMachine:
         )
 
 
-def _load(client: Client, library: Path, is_relay: bool) -> int:
+def _load(client: Client, library: Path, is_relay: bool) -> str:
     kind = _GraphExecutor if is_relay else _VirtualMachine
-    return client.keep(kind(client, client.upload(library)))
+    return client.load(library, kind)[0]

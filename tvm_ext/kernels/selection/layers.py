@@ -153,8 +153,8 @@ def _slide(lowering: Lowering, group: Group, kind: Any, product: Product, read: 
 
     expansion: Product | None = lowering.deferred.pop(numbers.source.buffer, None)
     call = Call(reserved=4 if expansion else 2 if kind == "weighted" else 0)
-    dots = expansion.numbers.dots(lowering) if expansion else [None]
-    layer = expansion.layer(lowering, call, dots[0]) if expansion and dots[0] else None
+    layers = expansion.layers(lowering, call) if expansion else {}
+    layer = next(iter(layers.values()), None)
     source = layer.source if layer else call.read(planar(numbers.source))
     formula, mean = Formula(lowering, rounded=True), _global_mean(lowering, group.result)
     term = product.term(formula)
@@ -175,7 +175,8 @@ def _slide(lowering: Lowering, group: Group, kind: Any, product: Product, read: 
         sums = [flat_value("float32", batch * kernel.strips * channels)] if mean else []
         return inputs, [output.buffer, *sums]
 
-    options = [option for dot in dots for option in Window.options(lowering.cpu, slide, dot)]
+    slides = [(replace(slide, expansion=each), dot) for dot, each in layers.items()]
+    options = [o for pair in slides or [(slide, None)] for o in Window.options(lowering.cpu, *pair)]
     kernel, outputs = lowering.emit_best(f"{slide} {read.dtype}", options, call, buffers)
     lowering.views[group.result] = output
     if mean:

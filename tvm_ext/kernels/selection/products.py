@@ -1,8 +1,10 @@
 """Products with constant weights, and of two tensors: Gemm, MatMul and the core of Conv."""
 
+import itertools
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 import onnx_ir as ir
@@ -64,7 +66,8 @@ class Product:
         sizes = merge_axes(source.shape[first:-1], [source.strides[first:-1]])[0] or [1]
         return source.reshape([batch, *sizes, source.shape[-1]]), tuple(Axis(n, n) for n in sizes)
 
-    def layer(self, lowering: Lowering, call: Call, dot: Dot) -> Layer:
+    def layers(self, lowering: Lowering, call: Call) -> dict[Dot, Layer]:
+        """The layer as each dot step that could compute it reads it."""
         numbers, formula, (source, axes) = (
             self.numbers,
             Formula(lowering, rounded=True),
@@ -76,31 +79,36 @@ class Product:
         )
         features, channels = numbers.weights.shape[:2]
         sizes = source.shape[0], axes, self.groups, channels, features // self.groups
-        read, gate = numbers.read(dot.data), call.read(self.gate) if self.gate else None
-        return Layer(*sizes, access, read, numbers.padding(dot.data), epilogue, gate)
+        gate = call.read(self.gate) if self.gate else None
+        return {
+            dot: Layer(
+                *sizes, access, numbers.read(dot.data), numbers.padding(dot.data), epilogue, gate
+            )
+            for dot in numbers.dots(lowering)
+        }
 
     def bias(self, tiling: Tiling) -> ir.Value:
         start = self.numbers.start(tiling.dot.data).reshape(self.groups, -1)
         return flat_constant(np.pad(start, [(0, 0), (0, -start.shape[1] % tiling.lanes)]))
 
     def emit(self, lowering: Lowering) -> View:
-        dots, call = self.numbers.dots(lowering), Call(reserved=2)
-        layer = self.layer(lowering, call, dots[0])
+        call = Call(reserved=2)
+        layers = self.layers(lowering, call)
 
         def buffers(kernel: LayerKernel) -> tuple[list[ir.Value], list[ir.Value]]:
             dtype, weights = kernel.tiling.dot.weight, self.numbers.weights
             packed = lazy_constant(dtype, kernel.weight_count, lambda: kernel.pack(weights))
             return [packed, self.bias(kernel.tiling)], [self.output.buffer]
 
-        options = [
-            option
-            for algorithm in (Convolution, Winograd)
-            for dot in dots
-            for option in algorithm.options(lowering.cpu, layer, dot)
-        ]
-        sevenths = [each for dot in dots for each in Strassen.options(lowering.cpu, layer, dot)]
-        options += sevenths if sevenths and Strassen.suits(self.numbers.weights) else []
-        lowering.emit_best(f"{layer} {dots[-1].weight}", options, call, buffers)
+        def options(algorithm: Any) -> list[LayerKernel]:
+            found = (algorithm.options(lowering.cpu, layer, dot) for dot, layer in layers.items())
+            return list(itertools.chain(*found))
+
+        sevenths = options(Strassen)
+        sevenths = sevenths if sevenths and Strassen.suits(self.numbers.weights) else []
+        dot, layer = list(layers.items())[-1]
+        every = [*options(Convolution), *options(Winograd), *sevenths]
+        lowering.emit_best(f"{layer} {dot.weight}", every, call, buffers)
         return self.output
 
 
