@@ -242,3 +242,13 @@ def test_attention_with_masked_rows_and_columns():
     body = "s = MatMul(q, k) masked = Add(s, mask) p = Softmax(masked) y = MatMul(p, v)"
     inputs = {"q": [2, 19, 8], "k": [2, 8, 19], "v": [2, 19, 8], "mask": mask}
     assert check(*model_of(body, inputs))[0].startswith("attention")
+
+
+@pytest.mark.parametrize(("filler", "fused"), [(0, True), (1, False)])
+def test_attention_that_guards_against_hidden_rows(filler, fused):
+    mask = np.where(np.tri(19, k=-1), 0, -np.inf).astype(np.float32)
+    body = """s = MatMul(q, k) masked = Add(s, mask) p = Softmax(masked)
+        n = IsNaN(p) safe = Where(n, filler, p) y = MatMul(safe, v)"""
+    inputs = {"q": [2, 19, 8], "k": [2, 8, 19], "v": [2, 19, 8], "mask": mask}
+    kernels = check(*model_of(body, inputs, filler=np.float32(filler)))
+    assert kernels[0].startswith("attention") == fused

@@ -5,7 +5,7 @@ number format, the task first stages its rows in scratch memory, so the inner lo
 """
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
 
@@ -87,7 +87,9 @@ class Convolution(LayerKernel):
         again += cost.reread(cpu, results, 1) * (panels > 1)
         # Splitting the columns makes each core fetch the other's share of the input.
         traffic = data / cost.SHARED_RATE * (2 if self.column_parts > 1 else 1)
-        staging = data / 12 if self._staged else 0
+        staging = (
+            data / 12 + cost.reread(cpu, data, 1) * (data > cpu.l2_bytes) if self._staged else 0
+        )
         task = cost.overlapped(compute, again + traffic + weights / weight_rate / tasks)
         return tasks * (task + staging + 40) + cost.BARRIER_CYCLES * (self.workers > 1)
 
@@ -263,13 +265,21 @@ class Convolution(LayerKernel):
             locate = partial(_result_at, b, io, epilogue, pixel + number * run)
             finish = finish_with(b, epilogue, locate, group * layer.features)
             bias = io[BIAS] + column
-            tiling.sweep(b, (run, row_start), taps, panel, weights, bias, prefetch, finish)
+            shared = self.workers > 1 and epilogue.output.strides[-1] == 1
+            claim = partial(_output_at, locate, group * layer.features) if shared else None
+            tiling.sweep(b, (run, row_start), taps, panel, weights, bias, prefetch, finish, claim)
 
 
 def _pixel_at(
     b: Builder, data: Pointer, grid: Sequence[int], pitches: Sequence[int], pixel: IndexLike
 ) -> Pointer:
     return data + flat_offset(b, pixel, grid, pitches)
+
+
+def _output_at(
+    locate: Callable[[IndexLike], list[Pointer]], channel: IndexLike, row: IndexLike
+) -> Pointer:
+    return locate(row)[-1] + channel
 
 
 def _result_at(

@@ -206,8 +206,12 @@ class Tiling:
         bias: Pointer | None,
         prefetch: bool,
         finish: Finish,
+        claim: Callable[[IndexLike], Pointer] | None = None,
     ) -> None:
-        """Multiply so many rows, each found by the given function, by one panel."""
+        """Multiply so many rows, each found by the given function, by one panel.
+
+        `claim` finds a row of the output, to take its lines from other cores while the tile works.
+        """
         count, row_start = rows
         tiles = self.tile_count(count, panel.vectors)
         size = math.prod(tap.length for tap in taps) * self.dot.depth * panel.vectors * self.lanes
@@ -215,6 +219,8 @@ class Tiling:
             tile = self.start(b, height, panel.vectors, bias)
             starts = [row_start(first + i) for i in range(height)]
             ahead = Ahead(weights + size, number, tiles) if prefetch else None
+            for row in [claim(first + i) for i in range(height)] if claim else []:
+                claim_lines(row + panel.first, panel.width)
             self.multiply(b, tile, starts, weights, taps, ahead)
             for rows_done in numbered(b, tile):
                 finish([(first + i, list(self._by_column(row, panel))) for i, row in rows_done])
@@ -227,6 +233,11 @@ class Tiling:
         for row, totals in enumerate(tile):
             for column, total in enumerate(totals):
                 (target + row * pitch + column * self.lanes).store(total)
+
+
+def claim_lines(first: Pointer, count: int) -> None:
+    for offset in range(0, count, CACHE_LINE // size_of(first.dtype)):
+        (first + offset).prefetch(to_write=True)
 
 
 def strided_rows(first: Pointer, pitch: int) -> Callable[[IndexLike], Pointer]:

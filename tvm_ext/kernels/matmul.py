@@ -15,7 +15,7 @@ from .dot import FLOAT
 from .epilogue import Epilogue
 from .functions import exp_nonpositive
 from .gemm import Finish, Rows, Tap, Tiling, finish_with, strided_rows
-from .terms import INTERLEAVED
+from .terms import INTERLEAVED, OPS
 from .tir import Builder, IndexLike, Pointer, Value
 
 Strided = tuple[Pointer, Sequence[int]]
@@ -29,6 +29,7 @@ class Scores:
     left: Access
     right: Access
     logits: Epilogue  # has no output of its own
+    clears_nan: bool  # whether a row of NaN, as a mask that hides everything gives, becomes zero
 
 
 @dataclass(frozen=True)
@@ -92,7 +93,13 @@ class MatMul(Kernel):
         right = scores.right.at(io, first[:-1]), scores.right.strides[-2:]
         finish = finish_with(b, replace(scores.logits, output=Access(0, 0, (1,))), locate)
         _product(b, (rows, scores.depth, self.depth), left, right, finish)
-        return (block, (pitch, 1)), _exponentiate(b, block, rows, width, pitch)
+        gains = _exponentiate(b, block, rows, width, pitch)
+        for row in b.loop(rows if scores.clears_nan else 0):
+            is_nan = OPS["isnan"].emit(b, (gains + row).load())
+            for _ in b.when(0, b.index(is_nan.cast(b.index_type))):
+                (gains + row).store(Value.of(0))
+                fill(b, [width], (block + row * pitch, [1]), 0, lanes)
+        return (block, (pitch, 1)), gains
 
 
 def _row_at(

@@ -242,6 +242,9 @@ class Window(Tunable):
             parts = []
             for result, value in epilogue.values(b, results):
                 epilogue.store(result, value)
+                if self.workers > 1:  # Take the next lines from the core that had them last.
+                    ahead = self._chunk if self.slide.expansion else epilogue.output.strides[1]
+                    (result.pixel[-1] + channel + ahead).prefetch(to_write=True)
                 parts += [apply(b, summed, value)] if summed else []
             if parts:
                 sums.store(sum(parts[1:], parts[0]) + sums.load(parts[0].lanes))

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 import onnx_ir as ir
 
-from ...graph import is_op, sole_consumer
+from ...graph import constant, is_op, sole_consumer
 from ...graph.query import permutation_of
 from ..terms import Term
 from .formula import Formula
@@ -35,6 +35,16 @@ class Group:
     @property
     def result(self) -> ir.Value:
         return self.last.outputs[0]
+
+    def before_softmax(self) -> list[ir.Node] | None:
+        """The nodes before the Softmax that ends this group, perhaps in PyTorch's NaN guard."""
+        nodes = self.nodes
+        if [node.op_type for node in nodes[-3:]] == ["Softmax", "IsNaN", "Where"]:
+            softmax, is_nan, where = nodes[-3:]
+            zero, weights = constant(where.inputs[1]), softmax.outputs[0]
+            guards = (is_nan.inputs[0], *where.inputs[::2]) == (weights, is_nan.outputs[0], weights)
+            nodes = nodes[:-2] if guards and zero is not None and not zero.any() else nodes
+        return nodes[:-1] if nodes and is_op(nodes[-1], "Softmax") else None
 
     def finish(self, formula: Formula, raw: Term) -> Term:
         """The group's result, given the anchor's."""

@@ -79,13 +79,13 @@ def _join_attention(lowering: Lowering, groups: list[Group]) -> list[Group]:
     joined: set[Group] = set()
     for first in filter(multiplies_tensors, groups):
         softmax = next_group(first)
-        if first.scores or not softmax or not is_op(softmax.last, "Softmax"):
+        logits = softmax.before_softmax() if softmax and not softmax.anchor else None
+        if first.scores or not softmax or logits is None or any(map(is_reduction, logits)):
             continue
         second, shape = next_group(softmax), shape_of(first.result)
         if not (second and second.anchor and multiplies_tensors(second)):
             continue
         by_rows = softmax.shape == shape and softmax.axes == (len(shape) - 1,)
-        by_rows &= not any(map(is_reduction, softmax.nodes[:-1]))
         left_only = {use[:2] for use in softmax.result.uses()} == {(second.anchor, 0)}
         same_batch = shape_of(second.result)[:-1] == shape[:-1]
         fits = by_rows and left_only and same_batch and softmax not in joined

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
-from ...graph import attribute, require
+from ...graph import attribute, is_op, require
 from ...graph.query import operand, optional_operand
 from ..access import Access, merge_axes
 from ..convolution import Convolution
@@ -210,7 +210,9 @@ def _scores(lowering: Lowering, call: Call, product: Group, softmax: Group) -> S
     left, right = (_matrices(lowering, product.anchor, index) for index in (0, 1))
     formula, shape = Formula(lowering, rounded=True), shape_of(product.result)
     product.finish(formula, Term(RESULT, (), "float32"))
-    formula.translate(softmax.nodes[:-1], Term(RESULT, (), "float32"))
-    term = formula.term(softmax.last.inputs[0])
+    before = softmax.before_softmax() or []
+    formula.translate(before, Term(RESULT, (), "float32"))
+    term = formula.term(softmax.nodes[len(before)].inputs[0])
     logits = formula.epilogue(call, term, new_view("float32", shape), lambda view: view)
-    return Scores(left.shape[-1], call.read(left), call.read(right), logits)
+    guarded = not is_op(softmax.last, "Softmax")
+    return Scores(left.shape[-1], call.read(left), call.read(right), logits, guarded)
