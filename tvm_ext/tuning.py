@@ -39,7 +39,7 @@ class Progress:
     seconds: float
     trials: int  # in this run
     improved: int  # layers whose record beats the default
-    speedup: float  # over the model as this run found it, from each change as it was confirmed
+    speedup: float  # over the model as this run found it
 
 
 class _Build:
@@ -78,7 +78,7 @@ class _Search:
         self.cpu = resolve(options.get("target", "host"), options.get("threads"))
         self.prepare = lambda db: compiler.prepare(source, db=db, **options)
         self.records: Records = read_records(db, self.cpu)
-        self.best = self.build(self.choices)
+        self.first = self.best = self.build(self.choices)
         model = onnx_file.load(source, options.get("shapes"))
         self.feeds = reference.seeded_inputs(model, 0)
         # Candidates answer to the reference, with as much room as the default build needs.
@@ -152,10 +152,12 @@ class _Search:
         while winners:
             again, built, seconds = self.faster(winners)
             if again == winners:
-                if (gain := self.seconds[_WHOLE_MODEL] / seconds[_WHOLE_MODEL]) > 1:
+                if seconds[_WHOLE_MODEL] < self.seconds[_WHOLE_MODEL]:
                     for key, choice in winners.items():
                         self.records.setdefault(key, {})["choice"] = choice
-                    self.best, self.seconds, self.speedup = built, seconds, self.speedup * gain
+                    # Measured afresh: the gains that picked the winners have their luck in them.
+                    self.best, (before, self.seconds) = built, self.compare(self.first, built)
+                    self.speedup = before[_WHOLE_MODEL] / self.seconds[_WHOLE_MODEL]
                 break
             winners = again
         for key, choice in trial.items():

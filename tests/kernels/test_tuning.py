@@ -39,8 +39,9 @@ def one_round(db):
 
 
 def test_a_confirmed_winner_is_kept_used_and_not_tried_again(tmp_path, monkeypatch):
-    pretend_times(monkeypatch, 0.5, 0.5, 2.0)
-    assert one_round(tmp_path).improved == 1
+    pretend_times(monkeypatch, 0.5, 0.5, 0.8, 2.0)
+    progress = one_round(tmp_path)
+    assert (progress.improved, progress.speedup) == (1, 1 / 0.8)
     one_round(tmp_path)
     record = read_records(tmp_path, CPU)[site().key]
     assert record["choice"] == record["tried"][0] != record["tried"][1]
@@ -58,7 +59,7 @@ def test_a_lucky_measurement_is_not_kept(tmp_path, monkeypatch):
 
 
 def test_a_wrong_candidate_is_not_kept(tmp_path, monkeypatch):
-    pretend_times(monkeypatch, 0.5, 0.5)
+    pretend_times(monkeypatch, 0.5, 0.5, 0.5)
     default, pack = site().options[0].choice, Convolution.pack
     monkeypatch.setattr(Convolution, "pack", lambda k, w: pack(k, w if k.choice == default else -w))
     assert one_round(tmp_path).improved == 0

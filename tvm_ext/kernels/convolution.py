@@ -15,7 +15,7 @@ from ..targets import Cpu
 from . import cost
 from .access import Access, dense_strides, fill, flat_offset, merge_axes
 from .base import Blocks, ceil_div, share
-from .dot import Dot
+from .dot import FLOAT, Dot
 from .elementwise import Piece, emit_piece
 from .epilogue import Epilogue
 from .gemm import Panel, Tap, Tiling, finish_with, strided_rows
@@ -90,6 +90,7 @@ class Convolution(LayerKernel):
         staging = (
             data / 12 + cost.reread(cpu, data, 1) * (data > cpu.l2_bytes) if self._staged else 0
         )
+        staging += weights / cost.SHARED_RATE * self._gates_weights
         task = cost.overlapped(compute, again + traffic + weights / weight_rate / tasks)
         return tasks * (task + staging + 40) + cost.BARRIER_CYCLES * (self.workers > 1)
 
@@ -134,11 +135,18 @@ class Convolution(LayerKernel):
     def _tasks(self) -> int:
         return self.layer.batch * self._blocks.count * self.column_parts
 
+    @property
+    def _gates_weights(self) -> bool:
+        """Whether the gate multiplies a task's weights, as they are fewer than its data."""
+        layer = self.layer
+        plain = layer.gate and layer.taps == 1 and self.tiling.dot == FLOAT
+        return bool(plain) and layer.features // self.column_parts < self.block * self._row_pixels
+
     @cached_property
     def _staged(self) -> bool:
         layer, depth = self.layer, self.tiling.dot.depth
         ragged = depth > 1 and (layer.channels % depth > 0 or layer.source.strides[-1] != 1)
-        changed = layer.gate is not None or layer.read.op != RESULT
+        changed = (layer.gate is not None and not self._gates_weights) or layer.read.op != RESULT
         return ragged or changed or any(axis.padded for axis in layer.axes)
 
     @property
@@ -169,15 +177,34 @@ class Convolution(LayerKernel):
             row = self._blocks.start(b, block)
             top = row * first.stride - first.before
             data = layer.source.at(io, [image, top])
+            gate = [layer.gate.at(io, [image])] if layer.gate else []
             if self._staged:
-                gate = [layer.gate.at(io, [image])] if layer.gate else []
                 self._stage(b, (data, source_strides), (stage, strides), top, gate)
                 data = stage
             pixel = (image * first.output + row) * self._row_pixels
             for number in share(b, self._panels, part, self.column_parts):
                 group, number = b.unravel(number, [layer.groups, self._panels // layer.groups])
                 for panel in tiling.panel(b, number, layer.features):
-                    self._sweep(b, io, (data + group * strides[-2], strides), pixel, group, panel)
+                    weights = self._panel_weights(b, io, group, panel, gate)
+                    source = data + group * strides[-2], strides
+                    self._sweep(b, io, source, weights, pixel, group, panel)
+
+    def _panel_weights(
+        self, b: Builder, io: Sequence[Pointer], group: IndexLike, panel: Panel, gate: list[Pointer]
+    ) -> Pointer:
+        layer, tiling = self.layer, self.tiling
+        depth = layer.taps * self._steps * tiling.dot.depth
+        stored = io[WEIGHTS] + (group * tiling.padded(layer.features) + panel.first) * depth
+        if not (layer.gate and self._gates_weights):
+            return stored
+        pitch = panel.vectors * tiling.lanes
+        gated = b.scratch("float32", depth * pitch)
+        for channel in b.loop(depth):
+            gain = b.keep((gate[0] + channel * layer.gate.strides[-1]).load())
+            for offset in range(0, pitch, tiling.lanes):
+                at = channel * pitch + offset
+                (gated + at).store((stored + at).load(tiling.lanes) * gain)
+        return gated
 
     def _clear_margins(self, b: Builder, stage: Pointer, strides: Sequence[int]) -> None:
         """The padding on every axis but the first is the same for all tasks."""
@@ -212,7 +239,7 @@ class Convolution(LayerKernel):
         corner = sum(axis.before * stride for axis, stride in zip(rest, writes[1:]))
         element = Term(LOAD, (), data.dtype, 0)
         operands = [Access(1, 0, tuple(reads[1:]))]
-        if layer.gate:
+        if layer.gate and not self._gates_weights:
             element = element.cast("float32") * Term(LOAD, (), "float32", 1)
             operands.append(Access(2, 0, (*[0] * (len(inside) - 1), layer.gate.strides[-1])))
         term, write = layer.read.of_operand(element), Access(0, corner, tuple(writes[1:]))
@@ -231,6 +258,7 @@ class Convolution(LayerKernel):
         b: Builder,
         io: Sequence[Pointer],
         source: tuple[Pointer, Sequence[int]],
+        weights: Pointer,
         pixel: IndexLike,
         group: IndexLike,
         panel: Panel,
@@ -238,7 +266,6 @@ class Convolution(LayerKernel):
         """Multiply the task's pixels by one panel."""
         layer, tiling, epilogue = self.layer, self.tiling, self.layer.epilogue
         data, strides = source
-        depth = layer.taps * self._steps * tiling.dot.depth
         counts, (moves,) = merge_axes(
             [*(axis.kernel for axis in layer.axes), self._steps],
             [
@@ -252,9 +279,9 @@ class Convolution(LayerKernel):
         grid = [self.block, *(axis.output for axis in layer.axes[1:])]
         pitches = [axis.stride * stride for axis, stride in zip(layer.axes, strides)]
         column = group * tiling.padded(layer.features) + panel.first
-        weights = io[WEIGHTS] + column * depth
         run = self._run
         streams = self.weight_count * size_of(tiling.dot.weight) > self.cpu.l1_bytes
+        streams &= not self._gates_weights
         prefetch = streams and run == math.prod(grid) and tiling.tile_count(run, panel.vectors) > 1
         for number in b.loop(math.prod(grid) // run):
             if self.by_rows:

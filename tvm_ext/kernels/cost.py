@@ -3,7 +3,7 @@
 from ..targets import Cpu
 
 # Bytes a cycle that one core reads from L2, from a shared cache, and from main memory.
-L2_RATE, SHARED_RATE, MEMORY_RATE = 28.0, 16.0, 6.0
+L2_RATE, SHARED_RATE, MEMORY_RATE = 28.0, 16.0, 7.5
 CORE_TO_CORE_RATE = 1.5  # for lines that another core has just written
 # A model with more weights than this reads them from main memory on every run.
 SHARED_CACHE_BYTES = 16 << 20

@@ -63,7 +63,7 @@ class Strassen(Transformed):
         """Not where many weights are about zero: their features must not see those channels."""
         if not np.isfinite(weights).all():
             return False
-        return np.count_nonzero(np.abs(_balance(weights)[0]) < 2.0**-12) < weights.size / 50
+        return int(np.count_nonzero(np.abs(_balance(weights)[0]) < 2.0**-12)) < weights.size / 50
 
     @cached_property
     def products(self) -> Products:

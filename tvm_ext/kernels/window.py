@@ -7,25 +7,24 @@ then exists only as a tile of a few rows and channels, which stays in cache.
 
 import itertools
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
-from functools import partial
+from dataclasses import dataclass
 from typing import Literal
 
 import numpy as np
 
 from ..targets import Cpu
 from . import cost
-from .access import Access, copy
+from .access import Access
 from .base import Tunable, ceil_div, lanes_of, share
 from .dot import Dot
 from .epilogue import Epilogue, Result, apply, numbered
-from .gemm import Panel, Tap, Tiling, finish_with, strided_rows
+from .expansion import Expander
+from .gemm import Tiling
 from .layer import BIAS, WEIGHTS, Axis, Layer
-from .terms import RESULT, Term, identity_of
+from .terms import Term, identity_of
 from .tir import Builder, IndexLike, Pointer, Register, Value
 from .tir.value import size_of
 
-EXPANSION_WEIGHTS, EXPANSION_BIAS = 2, 3
 WIDEST_WINDOW = 32  # a window's row is unrolled
 
 
@@ -88,7 +87,7 @@ class Window(Tunable):
             slide.rows.kernel * slide.group * row + self.tile * (1 + slide.epilogue.term.cost) / 2
         )
         work = tile * ceil_div(columns.output, self.tile) * self.strip * width / self._lanes
-        pixels = self._input_rows * columns.size
+        pixels = self.input_rows * columns.size
         memory = 0.0
         if slide.expansion and self.tiling:
             layer, dot = slide.expansion, self.tiling.dot
@@ -161,12 +160,12 @@ class Window(Tunable):
         return self.slide.batch * self.strips * self._chunks
 
     @property
-    def _input_rows(self) -> int:
+    def input_rows(self) -> int:
         return min(self.slide.rows.span(self.strip), self.slide.rows.size)
 
     def emit(self, b: Builder, io: Sequence[Pointer], worker: IndexLike, step: IndexLike) -> None:
         slide = self.slide
-        expander = _Expander(b, io, self) if slide.expansion else None
+        expander = Expander(b, io, self) if slide.expansion else None
         for task in share(b, self._tasks, worker, self.workers):
             if self.by_channels:
                 chunk, image, strip = b.unravel(task, [self._chunks, slide.batch, self.strips])
@@ -313,59 +312,3 @@ class Window(Tunable):
                                 total + value if slide.kind == "sum" else total.at_least(value)
                             )
         return totals
-
-
-class _Expander:
-    """The pointwise convolution that fills a window's input tile."""
-
-    def __init__(self, b: Builder, io: Sequence[Pointer], window: Window) -> None:
-        assert window.slide.expansion and window.tiling
-        self.b, self.io, self.window = b, io, window
-        self.layer, self.tiling = window.slide.expansion, window.tiling
-        self.pixels = window._input_rows * window.slide.columns.size
-        self.tiling.dot.declare(b)
-        self.tile = b.scratch(window.slide.read.dtype, self.pixels * self.tiling.width)
-        self.depth = ceil_div(self.layer.channels, self.tiling.dot.depth) * self.tiling.dot.depth
-        self.stage = None
-        if self.layer.read.op != RESULT or self.depth > self.layer.channels:
-            self.stage = b.scratch(self.tiling.dot.data, self.pixels * self.depth)
-            self.staged = b.register(b.value(-1))
-
-    def expand(
-        self, image: IndexLike, strip: IndexLike, chunk: IndexLike
-    ) -> tuple[Pointer, Sequence[int]]:
-        """Returns where row 0 of the image would lie in the tile, and the tile's strides."""
-        b, slide, tiling = self.b, self.window.slide, self.tiling
-        rows, columns = slide.rows, slide.columns
-        top = b.max(strip * (self.window.strip * rows.stride) - rows.before, 0)
-        top = b.min(top, rows.size - self.window._input_rows)
-        pixel = (image * rows.size + top) * columns.size
-        data, strides = self.layer.source.at(self.io, [0, pixel]), self.layer.source.strides[1:]
-        if self.stage:
-            # A worker's tasks come in order, so a strip is staged once for all its chunks.
-            for _ in b.when(b.index(self.staged.equals(b.value(pixel)).cast(b.index_type)), 1):
-                convert = partial(apply, b, self.layer.read)
-                extents, lanes = [self.pixels, self.layer.channels], tiling.lanes * tiling.dot.depth
-                copy(b, extents, (data, strides), (self.stage, (self.depth, 1)), lanes, convert)
-                self.staged.set(b.value(pixel))
-            data, strides = self.stage, (self.depth, 1)
-        for panel in tiling.panel(b, chunk, slide.channels):
-            self._sweep(data, strides, pixel, panel)
-        pitch = columns.size * tiling.width
-        return self.tile + top * -pitch, (pitch, tiling.width, 1)
-
-    def _sweep(self, data: Pointer, strides: Sequence[int], pixel: IndexLike, panel: Panel) -> None:
-        b, io, tiling, epilogue = self.b, self.io, self.tiling, self.layer.epilogue
-        weights = io[EXPANSION_WEIGHTS] + panel.first * self.depth
-        taps = [Tap(self.depth // tiling.dot.depth, strides[1] * tiling.dot.depth)]
-        streams = self.window.strips <= self.window.workers
-        term = self.window.slide.read.of_operand(epilogue.term)
-        to_tile = replace(epilogue, term=term, output=Access(0, 0, (1,)))
-
-        def locate(row: IndexLike) -> list[Pointer]:
-            operands = epilogue.at_flat(b, io, pixel + row)[:-1]
-            return [*operands, self.tile + row * tiling.width + panel.first * -1]
-
-        each_row = self.pixels, strided_rows(data, strides[0])
-        bias, finish = io[EXPANSION_BIAS] + panel.first, finish_with(b, to_tile, locate)
-        tiling.sweep(b, each_row, taps, panel, weights, bias, streams, finish)

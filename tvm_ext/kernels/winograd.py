@@ -110,6 +110,8 @@ class Winograd(Transformed):
 
     def transform_cycles(self, part: float) -> float:
         each = 3.5 * self._steps + 3 * self.layer.features * part
+        # Each position of a larger tile is a sum of more terms.
+        each *= max(1, (self.height + self.width) / 8)
         return self.products.positions * each / self.tiling.lanes
 
     def pack(self, weights: np.ndarray) -> np.ndarray:

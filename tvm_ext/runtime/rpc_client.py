@@ -48,6 +48,10 @@ class Client:
     session: Any = None
     loaded: dict[str, Loaded] = field(default_factory=dict)  # by their files' names
 
+    @property
+    def is_ffi(self) -> bool:
+        return self.tvm.get_global_func("ffi.SystemLib", allow_missing=True) is not None
+
     def tensor(self, array: np.ndarray) -> Any:
         runtime = self.tvm.runtime
         make = runtime.tensor if hasattr(runtime, "tensor") else self.tvm.nd.array
@@ -58,7 +62,11 @@ class Client:
         # A new name each time, or the board's loader would hand back the library that it has.
         name = f"model-{os.urandom(8).hex()}.so"
         self.session.upload(str(path), name)
-        module = self.session.load_module(name)
+        if self.is_ffi:  # Its server's own loader would keep the library until the session ends.
+            place = self.session.get_function("tvm.rpc.server.workpath")(name)
+            module = self.session.get_function("ffi.ModuleLoadFromFile")(place)
+        else:
+            module = self.session.load_module(name)
         self.loaded[name] = wrap(self, module)
         return name, module
 
@@ -118,9 +126,8 @@ def request(client: Client, key: str) -> None:
 
 def check_version(client: Client) -> None:
     """Runtimes do not tell their version, but each generation names its functions its own way."""
-    is_ffi = client.tvm.get_global_func("ffi.SystemLib", allow_missing=True) is not None
     try:
-        client.session.get_function("ffi.SystemLib" if is_ffi else "runtime.SystemLib")
+        client.session.get_function("ffi.SystemLib" if client.is_ffi else "runtime.SystemLib")
     except AttributeError as error:
         raise _other_version(client) from error
 

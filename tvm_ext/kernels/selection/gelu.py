@@ -9,7 +9,8 @@ _MOST_FACTORS = 4
 
 def _factors(term: Term) -> tuple[float, list[Term]]:
     """A constant and the other factors whose product is `term`."""
-    gain, factors, waiting = 1.0, [], [term]
+    factors: list[Term] = []
+    gain, waiting = 1.0, [term]
     while waiting:
         each = waiting.pop()
         if each.op == CONST:

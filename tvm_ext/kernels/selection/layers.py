@@ -175,8 +175,9 @@ def _slide(lowering: Lowering, group: Group, kind: Any, product: Product, read: 
         sums = [flat_value("float32", batch * kernel.strips * channels)] if mean else []
         return inputs, [output.buffer, *sums]
 
-    slides = [(replace(slide, expansion=each), dot) for dot, each in layers.items()]
-    options = [o for pair in slides or [(slide, None)] for o in Window.options(lowering.cpu, *pair)]
+    options = [] if layers else list(Window.options(lowering.cpu, slide, None))
+    for dot, each in layers.items():
+        options += Window.options(lowering.cpu, replace(slide, expansion=each), dot)
     kernel, outputs = lowering.emit_best(f"{slide} {read.dtype}", options, call, buffers)
     lowering.views[group.result] = output
     if mean:
