@@ -1,5 +1,8 @@
-"""Measures other than latency: peak memory, and the time to change a batch."""
+"""Measures other than latency: peak memory, and the time to compile again or change a batch."""
 
+import os
+import subprocess
+import sys
 import tempfile
 import time
 from contextlib import closing
@@ -10,10 +13,18 @@ from tvm_ext import pipeline, reference
 from tvm_ext.bench.harness import Settings
 from tvm_ext.bench.peers import OURS, Job
 from tvm_ext.bench.worker import Worker
+from tvm_ext.cache import FOLDER_VARIABLE
 from tvm_ext.hosts import onnx_file
 
 MEMORY_COLUMNS = ["Model", "File MB", "Compiling MB", "Running MB", "ONNX Runtime MB"]
+CACHE_COLUMNS = ["Model", "First compile s", "From the cache s", "Whole process s"]
 REBATCH_COLUMNS = ["Model", "Rebatch s", "With verification s"]
+_COMPILE = """
+import sys, time, tvm_ext.compiler
+start = time.perf_counter()
+tvm_ext.compiler.compile(sys.argv[1], threads=int(sys.argv[2]))
+print(time.perf_counter() - start)
+"""
 
 
 def memory(source: onnx_file.Source, settings: Settings) -> list[str]:
@@ -36,6 +47,19 @@ def memory(source: onnx_file.Source, settings: Settings) -> list[str]:
     return [f"{size / 1e6:.0f}" if size else "-" for size in sizes]
 
 
+def cache(source: onnx_file.Source, settings: Settings) -> list[str]:
+    """Two compiles, each in a new process. The last figure adds the second's start and imports."""
+    with tempfile.TemporaryDirectory(prefix="tvm-ext-") as folder:
+        onnx_file.save(onnx_file.load(source), path := Path(folder) / "model.onnx")
+        command = [sys.executable, "-c", _COMPILE, str(path), str(settings.threads[0])]
+        environment = {**os.environ, FOLDER_VARIABLE: str(Path(folder) / "cache")}
+        seconds = []
+        for _ in range(2):
+            start = time.perf_counter()
+            seconds.append(float(subprocess.check_output(command, env=environment)))
+    return [f"{each:.2f}" for each in (*seconds, time.perf_counter() - start)]
+
+
 def rebatch(source: onnx_file.Source, _: Settings) -> list[str]:
     pipeline.rebatch(2)  # Imports are no part of the time.
     cells = []
@@ -46,4 +70,8 @@ def rebatch(source: onnx_file.Source, _: Settings) -> list[str]:
     return cells
 
 
-MEASURES = {"memory": (MEMORY_COLUMNS, memory), "rebatch": (REBATCH_COLUMNS, rebatch)}
+MEASURES = {
+    "memory": (MEMORY_COLUMNS, memory),
+    "cache": (CACHE_COLUMNS, cache),
+    "rebatch": (REBATCH_COLUMNS, rebatch),
+}

@@ -58,5 +58,6 @@ def suites(offline: bool, folder: Path | None) -> dict[str, Suite]:
         "odd": Suite(odd),
         "route": Suite(named("mobilenetv3_small", "resnet18"), ("stock", "pipeline")),
         "memory": Suite(large),
+        "cache": Suite(large),
         "rebatch": Suite(files or named("mobilenetv3_small", "minilm", "lstm")),
     }

@@ -22,6 +22,7 @@ def ints(*values):
     [
         ("Exp", np.exp, 3e-45),
         ("Log", np.log, 0),
+        ("Relu", lambda x: np.maximum(x, 0), 0),
         ("Tanh", np.tanh, 1e-37),
         ("Sigmoid", lambda x: 1 / (1 + np.exp(-x)), 1e-37),
         ("Erf", np.vectorize(math.erf), 1e-37),
@@ -30,7 +31,7 @@ def ints(*values):
 )
 def test_functions_are_accurate_everywhere(op, exact, floor):
     sweep = np.geomspace(1e-6, 90, 4000)
-    x = np.array([*sweep, *-sweep, *SPECIAL, np.nan], np.float32)
+    x = np.array([*sweep, *-sweep, *SPECIAL, np.nan, -np.nan], np.float32)
     (y,), _ = run_kernels(*model_of(f"y = {op}(x)", {"x": x}))
     with np.errstate(all="ignore"):
         expected = exact(x.astype(np.float64)).astype(np.float32)

@@ -98,6 +98,14 @@ def erf(b: Builder, x: Value) -> Value:
     return (magnitude.bitcast("int32") | (x.bitcast("int32") & -(2**31))).bitcast("float32")
 
 
+def relu(b: Builder, x: Value) -> Value:
+    """By an integer comparison, which leaves the multipliers free.
+
+    As int32, every negative number is at most -inf, and every NaN is above it.
+    """
+    return where(x.bitcast("int32") > -(1 << 23), x, 0)
+
+
 def gelu(b: Builder, x: Value) -> Value:
     """x Φ(x) = max(x, 0) − |x| Φ(−|x|), to within 1e-6 of |x|. It needs no exponential."""
     size = b.keep(x.apply("abs").at_most(12))

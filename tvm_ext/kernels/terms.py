@@ -204,6 +204,8 @@ def evaluate(
             continue
         if each.op == LOAD:
             value = load(each.literal, b.keep(args[0]) if args else None).cast(each.dtype)
+        elif each is term and each.op == "max" and each.args[1] is Term.of(0):
+            value = functions.relu(b, b.keep(args[0]))
         elif each.op == "cast":
             value = args[0].cast(each.dtype)
         else:

@@ -75,7 +75,7 @@ def _convolution(node: ir.Node) -> Lower:
             lowering.views[group.result] = gated.emit(lowering)
         elif _slides(lowering, node):
             _slide(lowering, group, "weighted", product, numbers.read(numbers.total))
-        elif _only_feeds_depthwise(lowering, group, product):
+        elif _only_feeds_window(lowering, group, product):
             lowering.views[group.result] = output
             lowering.deferred[output.buffer] = product
         else:
@@ -84,7 +84,7 @@ def _convolution(node: ir.Node) -> Lower:
     return lower
 
 
-def _only_feeds_depthwise(lowering: Lowering, group: Group, product: Product) -> bool:
+def _only_feeds_window(lowering: Lowering, group: Group, product: Product) -> bool:
     """Whether this is a pointwise convolution that the next kernel can compute tile by tile."""
     readers = lowering.readers(group.result)
     if group.result in lowering.exposed or len(readers) != 1 or not is_op(readers[0], "Conv"):

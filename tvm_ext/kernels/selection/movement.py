@@ -15,6 +15,8 @@ from .loops import Part, lower_parts
 from .lowering import Lowering, shape_of, working_type
 from .view import View
 
+_MOST_SLOTS = 8  # TVM's own executors give each the memory of the whole
+
 
 def viewed(node: ir.Node, change: Callable[[Lowering, View], View]) -> Lower:
     def lower(lowering: Lowering, group: Group) -> None:
@@ -128,8 +130,8 @@ def reserve_slots(lowering: Lowering, groups: Sequence[Group]) -> None:
         node, start = group.last, 0
         if not is_op(node, "Concat") or group.result in lowering.exposed:
             continue
-        shape = shape_of(group.result)
-        if layers.issuperset(node.inputs) and attribute(node, "axis") % len(shape) == 1:
+        shape, few = shape_of(group.result), len(node.inputs) <= _MOST_SLOTS
+        if few and layers.issuperset(node.inputs) and attribute(node, "axis") % len(shape) == 1:
             lowering.joins.add(node)
             for value in filter(None, node.inputs):
                 lowering.slots[value] = shape, range(start, start + shape_of(value)[1])
