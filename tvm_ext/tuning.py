@@ -56,7 +56,7 @@ class _Build:
             keys[node.name] += fusions
             if site := node.meta.get("site"):
                 keys[node.name].append(site.key)
-                self.options[site.key] = [option.choice for option in site.options]
+                self.options.setdefault(site.key, [option.choice for option in site.options])
         self.options |= {key: [FUSED, SEPARATE] for key in self.fusions}
         # The choices that each step's time counts for.
         self.keys = [[_WHOLE_MODEL, *keys[step.label]] for step in self.timed.steps[1:]]

@@ -5,6 +5,7 @@ import pytest
 
 from support import weights
 from support.kernels import check, described, model_of, run_kernels
+from tvm_ext.kernels import cost
 from tvm_ext.kernels.convolution import Convolution
 
 
@@ -67,3 +68,9 @@ def test_weights_that_keep_channels_apart_are_multiplied_directly(w):
 
 def test_odd_sizes_are_multiplied_directly():
     assert product(weights(32, 65), weights(65, 64))[1] == "conv"
+
+
+def test_the_weights_grow_only_so_far(monkeypatch):
+    monkeypatch.setattr(cost, "spare_bytes", lambda _: 64 * 64 * 4)
+    model = model_of("t = MatMul(x, w) y = MatMul(t, w)", {"x": [32, 64]}, w=weights(64, 64))
+    assert [kernel.split()[0] for kernel in check(*model)] == ["strassen", "conv"]

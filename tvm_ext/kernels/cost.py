@@ -14,6 +14,11 @@ def weight_rate(model_bytes: int) -> float:
     return SHARED_RATE if model_bytes <= SHARED_CACHE_BYTES else MEMORY_RATE
 
 
+def spare_bytes(model_bytes: int) -> int:
+    """How much a model's weights may grow for Strassen's few percent."""
+    return (64 << 20) + model_bytes // 4
+
+
 def overlapped(compute: float, memory: float) -> float:
     """Prefetching hides most of the shorter of the two."""
     return max(compute, memory) + 0.3 * min(compute, memory)

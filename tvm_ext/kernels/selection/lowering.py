@@ -139,8 +139,8 @@ class Lowering:
         self._first: ir.Node
         self._edit = Editor(graph)
         self._flattened: dict[ir.Value, ir.Value] = {}
-        weights = (v.const_value.nbytes for v in graph.initializers.values() if v.const_value)
-        self.weight_rate = cost.weight_rate(sum(weights))
+        weights = sum(v.const_value.nbytes for v in graph.initializers.values() if v.const_value)
+        self.weight_rate, self.spare_bytes = cost.weight_rate(weights), cost.spare_bytes(weights)
 
     def fuses(self, kind: str, nodes: Sequence[ir.Node | None]) -> bool:
         """Whether to give these nodes one kernel: yes, unless a tuner found it slower.

@@ -104,11 +104,13 @@ class Product:
             found = (algorithm.options(lowering.cpu, layer, dot) for dot, layer in layers.items())
             return list(itertools.chain(*found))
 
-        sevenths = options(Strassen)
-        sevenths = sevenths if sevenths and Strassen.suits(self.numbers.weights) else []
+        growth = self.numbers.weights.nbytes * 3 // 4
+        strassen = options(Strassen) if growth <= lowering.spare_bytes else []
+        strassen = strassen if strassen and Strassen.suits(self.numbers.weights) else []
         dot, layer = list(layers.items())[-1]
-        every = [*options(Convolution), *options(Winograd), *sevenths]
-        lowering.emit_best(f"{layer} {dot.weight}", every, call, buffers)
+        every = [*options(Convolution), *options(Winograd), *strassen]
+        kernel, _ = lowering.emit_best(f"{layer} {dot.weight}", every, call, buffers)
+        lowering.spare_bytes -= growth * isinstance(kernel, Strassen)
         return self.output
 
 
