@@ -13,17 +13,19 @@ from typing import Any
 
 import numpy as np
 
-from . import compiler, reference
+from . import compiler, pipeline, reference
 from .errors import TvmExtError
 from .files import PathLike
 from .hosts import onnx_file
 from .kernels.records import Records, read_records, update_records, write_records
 from .kernels.selection.lowering import FUSED, SEPARATE
+from .runtime.compare import default_tolerance, errors_of
 from .runtime.model import Model
 from .runtime.profile import Timed
 from .targets import Cpu, resolve
 
 _LEAST_GAIN = 0.02  # less is noise
+_LEAST_TOLERANCE = 1e-4
 _SECONDS_PER_COMPARISON = 0.6
 _TURNS = 4
 # Each layer gets this many trials for every percent of the model's time, before any gets more.
@@ -79,11 +81,22 @@ class _Search:
         self.prepare = lambda db: compiler.prepare(source, db=db, **options)
         self.records: Records = read_records(db, self.cpu)
         self.first = self.best = self.build(self.choices)
-        model = onnx_file.load(source, options.get("shapes"))
+        batch, shapes = options.get("batch"), options.get("shapes")
+        if batch is None:
+            model = onnx_file.load(source, shapes)
+        else:
+            model = pipeline.rebatch_model(source, batch, shapes=shapes).model
         self.feeds = reference.seeded_inputs(model, 0)
         # Candidates answer to the reference, with as much room as the default build needs.
         self.expected = reference.run(model, self.feeds)
-        self.tolerance = max(1e-4, 2 * self.error(self.best))
+        rounds = options.get("precision") == "bf16"
+        least = default_tolerance(model, "bf16", self.feeds) if rounds else _LEAST_TOLERANCE
+        self.tolerance = max(least, 2 * self.error(self.best))
+        if self.tolerance >= 1:
+            raise TvmExtError(
+                "The untuned build is too far from ONNX Runtime to check candidates by. "
+                "`tvm-ext run --compare` names the first layer that differs."
+            )
         self.seconds = self.compare(self.best)[0]
         self.speedup, self.trials = 1.0, 0
 
@@ -97,12 +110,7 @@ class _Search:
         return built
 
     def error(self, built: _Build) -> float:
-        errors = [
-            np.abs(np.subtract(got, want, dtype=float)).max() / (np.abs(want).max() or 1)
-            for got, want in zip(built.timed.run(self.feeds)[0], self.expected)
-            if want.size
-        ]
-        return float(np.nan_to_num(max(errors, default=0), nan=np.inf))
+        return max(errors_of(built.timed.run(self.feeds)[0], self.expected), default=0.0)
 
     def compare(self, *builds: _Build) -> list[dict[str, float]]:
         """Seconds by layer, from alternating turns."""

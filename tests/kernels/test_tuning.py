@@ -6,7 +6,8 @@ import pytest
 import tvm_ext
 from support import assert_close, make_model, random_inputs, reference, weights
 from support.kernels import described, model_of, selected
-from tvm_ext import compiler, tuning
+from tvm_ext import compiler, tuning, tvm_passes
+from tvm_ext.bench.tvm_build import import_onnx
 from tvm_ext.kernels.convolution import Convolution
 from tvm_ext.kernels.records import read_records, write_records
 from tvm_ext.kernels.selection.lowering import SEPARATE
@@ -63,6 +64,28 @@ def test_a_wrong_candidate_is_not_kept(tmp_path, monkeypatch):
     default, pack = site().options[0].choice, Convolution.pack
     monkeypatch.setattr(Convolution, "pack", lambda k, w: pack(k, w if k.choice == default else -w))
     assert one_round(tmp_path).improved == 0
+
+
+def test_outputs_that_are_not_finite_do_not_blind_the_check(tmp_path, monkeypatch):
+    model, _ = model_of("t = MatMul(x, w) y = Log(t)", {"x": [48, 64]}, w=np.abs(weights(64, 48)))
+    pretend_times(monkeypatch, 0.5, 0.5, 0.5)
+    default, pack = site().options[0].choice, Convolution.pack
+    monkeypatch.setattr(Convolution, "pack", lambda k, w: pack(k, w if k.choice == default else -w))
+    assert list(tuning.tune(model, tmp_path, minutes=1e-9, threads=1))[-1].improved == 0
+
+
+def test_a_batch_is_tuned_at_its_own_shapes(tmp_path):
+    model, _ = model_of("y = MatMul(x, w)", {"x": [1, 64]}, w=weights(64, 48))
+    list(tuning.tune(model, tmp_path, minutes=1e-9, threads=1, batch=48))
+    assert read_records(tmp_path, CPU).keys() == {site().key}
+
+
+def test_the_pipeline_pass_uses_the_records(tmp_path):
+    chosen = site().options[-1]
+    write_records(tmp_path, CPU, {site().key: {"choice": chosen.choice}})
+    with tvm_ext.explain() as report:
+        tvm_passes.pipeline("host", threads=1, db=tmp_path)(import_onnx(MODEL))
+    assert [event.reason for event in report.kernels] == [chosen.description]
 
 
 def test_records_for_another_target_are_refused(tmp_path):

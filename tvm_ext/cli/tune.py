@@ -6,7 +6,7 @@ from typing import Annotated, Any
 
 import typer
 
-from .boards import Precision, Rpc, RpcKey, Threads, Timeout
+from .boards import Batch, Precision, Rpc, RpcKey, Threads, Timeout
 from .options import ModelPath, Shapes, Target, parse_shapes
 
 _INTERRUPTED = 130
@@ -19,6 +19,7 @@ def tune(
     target: Target = "host",
     shape: Shapes = None,
     threads: Threads = None,
+    batch: Batch = None,
     precision: Precision = "fp32",
     rpc: Rpc = None,
     key: RpcKey = None,
@@ -29,7 +30,7 @@ def tune(
     from ..runtime.rpc import Board
 
     options: dict[str, Any] = {"target": target, "shapes": parse_shapes(shape) or None}
-    options |= {"threads": threads, "precision": precision}
+    options |= {"threads": threads, "batch": batch, "precision": precision}
     try:
         with ExitStack() as stack:
             if rpc:
