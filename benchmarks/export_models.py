@@ -171,6 +171,12 @@ EXPORTS = {
     "ghostnet": Export(from_timm("ghostnet_100"), IMAGE, False),
     "cspdarknet": Export(from_timm("cs3darknet_focus_s"), (3, 256, 256), False),
     "poolformer": Export(from_timm("poolformer_s12"), IMAGE, False),
+    "mnasnet": Export(torchvision.models.mnasnet1_0, IMAGE, True),
+    "inception_v3": Export(from_timm("inception_v3"), (3, 171, 171), False),
+    "edgenext": Export(from_timm("edgenext_xx_small", ls_init_value=0.3), IMAGE, False),
+    "res2net": Export(from_timm("res2net50_26w_4s"), (3, 128, 128), False),
+    "mixer": Export(from_timm("mixer_s32_224", num_classes=0), IMAGE, True),
+    "hrnet": Export(from_timm("hrnet_w18_small"), IMAGE, False),
 }
 
 
