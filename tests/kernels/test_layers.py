@@ -68,12 +68,13 @@ def test_depthwise_block(rng, cpu):
     first, shape = source(rng, [int(rng.integers(1, 3)), narrow, *sizes])
     body = f"""{first} e = Conv(x, we) a = HardSwish(e)
         d = Conv<{settings}, group={wide}>(a, wd, b) r = Relu(d)
-        m = GlobalAveragePool(r) g = Sigmoid(m) gated = Mul(r, g)
+        m = GlobalAveragePool(r) f = Conv(m, wg) g = Sigmoid(f) gated = Mul(r, g)
         t = Conv(gated, wp) {rng.choice(EPILOGUES)}"""
     constants = {
         "we": weights(wide, narrow, *ones),
         "wd": weights(wide, 1, *kernel),
         "b": weights(wide),
+        "wg": weights(wide, wide, *ones),
         "wp": weights(narrow, wide, *ones),
     }
     check(*model_of(body, {"given": shape}, **constants), cpu)
@@ -252,3 +253,11 @@ def test_attention_that_guards_against_hidden_rows(filler, fused):
     inputs = {"q": [2, 19, 8], "k": [2, 8, 19], "v": [2, 19, 8], "mask": mask}
     kernels = check(*model_of(body, inputs, filler=np.float32(filler)))
     assert kernels[0].startswith("attention") == fused
+
+
+@pytest.mark.parametrize(("size", "features", "window"), [(9, 19, 1), (2, 43, 1), (9, 19, 3)])
+def test_a_gate_scales_each_images_weights_or_its_data(size, features, window):
+    inputs = {"x": [3, 13, size, size], "gate": [3, 13, 1, 1]}
+    w = weights(features, 13, window, window)
+    kernels = check(*model_of("g = Mul(x, gate) y = Conv(g, w)", inputs, w=w))
+    assert kernels[0].split()[0] == ("conv" if window == 1 else "mul")

@@ -83,9 +83,8 @@ class Window(Tunable):
         width = min(self._chunk, ceil_div(slide.channels, self._lanes) * self._lanes)
         loads = columns.span(self.tile) * (1 + slide.read.cost) + columns.kernel
         row = max(self.tile * columns.kernel / 2, loads / 2, columns.kernel * 4) + 2
-        tile = (
-            slide.rows.kernel * slide.group * row + self.tile * (1 + slide.epilogue.term.cost) / 2
-        )
+        results = self.tile * (1 + slide.epilogue.term.cost) / 2
+        tile = slide.rows.kernel * slide.group * row + results
         work = tile * ceil_div(columns.output, self.tile) * self.strip * width / self._lanes
         pixels = self.input_rows * columns.size
         memory = 0.0
@@ -118,20 +117,15 @@ class Window(Tunable):
     @property
     def flops(self) -> int:
         slide = self.slide
-        taps = (
-            slide.rows.kernel
-            * slide.columns.kernel
-            * slide.group
-            * (1 + (slide.kind == "weighted"))
-        )
+        taps = slide.rows.kernel * slide.columns.kernel * slide.group
+        taps *= 2 if slide.kind == "weighted" else 1
         own = slide.batch * slide.rows.output * slide.columns.output * slide.channels * taps
         return own + (slide.expansion.flops if slide.expansion else 0)
 
     @property
     def description(self) -> str:
-        split = (
-            "channels" if self.by_channels else "rows"
-        ) + ", tile by tile" * self.channels_inside
+        split = "channels" if self.by_channels else "rows"
+        split += ", tile by tile" * self.channels_inside
         choice = f"tile {self.tile}, strip {self.strip}, chunk {self._chunk}, {split}"
         return f"{self.slide} [{choice}]"
 
@@ -307,8 +301,8 @@ class Window(Tunable):
                     for total, k in readers[column]:
                         if slide.kind == "weighted":
                             total.set(value * weights[k] + total)
+                        elif slide.kind == "sum":
+                            total.set(total + value)
                         else:
-                            total.set(
-                                total + value if slide.kind == "sum" else total.at_least(value)
-                            )
+                            total.set(total.at_least(value))
         return totals
