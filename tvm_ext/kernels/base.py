@@ -3,7 +3,7 @@
 import hashlib
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, fields
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 from .. import compat
@@ -92,7 +92,9 @@ class Kernel:
             io.append(Pointer(b, memory, dtype))
         for step in outer.loop(self.steps):
             for worker in outer.parallel(self.workers) if self.workers > 1 else [0]:
-                self.emit(b, io, worker, step)
+                # As one scope, or TVM would let scratch reuse the memory of a vector's register.
+                with b.block(partial(compat.tir.AttrStmt, "default", "extern_scope", b.expr(0))):
+                    self.emit(b, io, worker, step)
                 body = b.finish()
                 for buffer, _ in b.scratch_buffers:
                     body = compat.allocate(buffer, body)
