@@ -83,13 +83,13 @@ class Convolution(LayerKernel):
         again += cost.reread(
             cpu, weights / panels, (rows // tiling.most_rows(tiling.vectors)) * panels
         )
-        again += cost.reread(cpu, weights, 1) * (tasks - 1) / tasks
         again += cost.reread(cpu, results, 1) * (panels > 1)
         # Splitting the columns makes each core fetch the other's share of the input.
         traffic = data / cost.SHARED_RATE * (2 if self.column_parts > 1 else 1)
         staging = (data / 12 + cost.reread(cpu, data, 1) * (data > cpu.l2_bytes)) * self._staged
         staging += weights / cost.SHARED_RATE * self._gates_weights
-        task = cost.overlapped(compute, again + traffic + weights / weight_rate / tasks)
+        traffic += cost.weight_cycles(cpu, weights, weight_rate, tasks)
+        task = cost.overlapped(compute, again + traffic)
         return tasks * (task + staging + 40) + cost.BARRIER_CYCLES * (self.workers > 1)
 
     @property

@@ -24,6 +24,11 @@ def overlapped(compute: float, memory: float) -> float:
     return max(compute, memory) + 0.3 * min(compute, memory)
 
 
+def weight_cycles(cpu: Cpu, size: float, rate: float, tasks: int) -> float:
+    """For each of a worker's tasks: the first fetches the weights, and the others reread them."""
+    return (size / rate + reread(cpu, size, 1) * (tasks - 1)) / tasks
+
+
 def reread(cpu: Cpu, size: float, times: int) -> float:
     """Cycles to read a block again and again, from the nearest cache that holds it."""
     if size <= cpu.l1_bytes * 0.6:

@@ -75,7 +75,7 @@ class Transformed(LayerKernel):
         products = positions * tiling.cycles(self.block, columns, self._steps) * part
         weights = self.weight_count * size_of(dot.weight) * part
         data = slots * channels * size_of(dot.data)
-        memory = weights / weight_rate / tasks + cost.reread(cpu, weights, 1) * (tasks - 1) / tasks
+        memory = cost.weight_cycles(cpu, weights, weight_rate, tasks)
         memory += cost.reread(cpu, data + slots * tiling.width * 4, panels)
         task = cost.overlapped(products, memory) + cost.reread(cpu, data, 1)
         task += self.block * self.transform_cycles(part)

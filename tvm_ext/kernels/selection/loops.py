@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from ...graph import dtype_of
+from ...graph import dtype_of, is_op
 from ..elementwise import Elementwise
 from ..terms import Term
 from .anchors import Group
@@ -55,7 +55,7 @@ def lower_parts(
     lowering: Lowering, group: Group, order: Sequence[int], parts: Sequence[Part]
 ) -> None:
     """One kernel that fills the result box by box, and applies the group's nodes to each."""
-    slotted = group.last in lowering.joins
+    slotted = is_op(group.last, "Concat") and group.last.inputs[0] in lowering.slots
     output, call, pieces = _new_result(lowering, group, order), Call(), []
     for box, raw in parts:
 

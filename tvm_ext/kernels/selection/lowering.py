@@ -133,7 +133,6 @@ class Lowering:
         self.deferred: dict[ir.Value | ir.Node, Any] = {}
         # For each input of a Concat that is written in place: the Concat's shape, and its channels.
         self.slots: dict[ir.Value, tuple[tuple[int, ...], range]] = {}
-        self.joins: set[ir.Node] = set()  # those Concats
         self.node: ir.Node  # new nodes go before this one, and take its name
         self._fusions: dict[ir.Node | None, list[str]] = defaultdict(list)
         self._first: ir.Node

@@ -132,7 +132,6 @@ def reserve_slots(lowering: Lowering, groups: Sequence[Group]) -> None:
             continue
         shape, few = shape_of(group.result), len(node.inputs) <= _MOST_SLOTS
         if few and layers.issuperset(node.inputs) and attribute(node, "axis") % len(shape) == 1:
-            lowering.joins.add(node)
             for value in filter(None, node.inputs):
                 lowering.slots[value] = shape, range(start, start + shape_of(value)[1])
                 start += shape_of(value)[1]
