@@ -13,8 +13,9 @@ from tvm import relax, tirx
 from ..graph import opset_of
 from .fallbacks import Lowering, NeedsVm
 from .lifted import Lifted
-from .relax_adapter import OPAQUE_PATTERN, RelaxWriter, kind_of
+from .relax_adapter import kind_of
 from .relax_schedule import scheduled
+from .relax_writer import OPAQUE_PATTERN, RelaxWriter
 from .stock_import import checked_names, checked_shape, checked_weight, importer_with_kernels
 
 # The PrimFuncs that Relax's ONNX importer makes instead of calling an operator.
