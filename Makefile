@@ -24,6 +24,7 @@ lint: .venv-relax/for-tests
 	.venv-relax/bin/ruff check
 	.venv-relax/bin/ruff format --check
 	.venv-relax/bin/mypy
+	.venv-relax/bin/lint-imports --no-cache
 
 bench: .venv-$(TVM)/for-bench
 	.venv-$(TVM)/bin/python -m benchmarks $(SUITE) $(ARGS)

@@ -14,7 +14,7 @@ from tvm_ext.bench import results
 from tvm_ext.bench.harness import Settings, benchmark
 from tvm_ext.bench.peers import OURS, parse_peers
 from tvm_ext.errors import TvmExtError
-from tvm_ext.hosts.onnx_file import Source
+from tvm_ext.formats.onnx_file import Source
 from tvm_ext.runtime.rpc import Board
 
 from .__main__ import make, show

@@ -9,12 +9,13 @@ from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
 
-from tvm_ext import pipeline, reference
 from tvm_ext.bench.harness import Settings
 from tvm_ext.bench.peers import OURS, Job
 from tvm_ext.bench.worker import Worker
-from tvm_ext.cache import FOLDER_VARIABLE
-from tvm_ext.hosts import onnx_file
+from tvm_ext.compiler.cache import FOLDER_VARIABLE
+from tvm_ext.formats import onnx_file
+from tvm_ext.passes.rebatch import rebatch_model
+from tvm_ext.verification import reference
 
 MEMORY_COLUMNS = ["Model", "File MB", "Compiling MB", "Running MB", "ONNX Runtime MB"]
 CACHE_COLUMNS = ["Model", "First compile s", "From the cache s", "Whole process s"]
@@ -61,11 +62,10 @@ def cache(source: onnx_file.Source, settings: Settings) -> list[str]:
 
 
 def rebatch(source: onnx_file.Source, _: Settings) -> list[str]:
-    pipeline.rebatch(2)  # Imports are no part of the time.
     cells = []
     for verify in (False, True):
         start = time.perf_counter()
-        pipeline.rebatch_model(source, 2, verify=verify)
+        rebatch_model(source, 2, verify=verify)
         cells.append(f"{time.perf_counter() - start:.2f}")
     return cells
 

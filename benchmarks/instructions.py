@@ -19,16 +19,16 @@ import numpy as np
 import onnx
 import typer
 
-from tvm_ext import reference
-from tvm_ext.compiler import compile
+from tvm_ext.bench.stock_remote import has_relay
+from tvm_ext.compiler.driver import compile
 from tvm_ext.errors import TvmExtError, suggest
-from tvm_ext.files import atomic_output
-from tvm_ext.runtime.compare import errors_of
+from tvm_ext.runtime.base import Model
 from tvm_ext.runtime.emulator import emulate, qemu_command
-from tvm_ext.runtime.model import Model
-from tvm_ext.runtime.rpc_client import gist
-from tvm_ext.runtime.stock_remote import has_relay
+from tvm_ext.runtime.rpc.client import gist
+from tvm_ext.system.files import atomic_output
 from tvm_ext.targets import Cpu, resolve
+from tvm_ext.verification import reference
+from tvm_ext.verification.compare import errors_of
 
 from . import models
 from .stock_program import stock_program

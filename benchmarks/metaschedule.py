@@ -15,7 +15,7 @@ import tvm
 from tvm import meta_schedule, relay
 
 from tvm_ext.bench.tvm_build import import_onnx
-from tvm_ext.files import atomic_output
+from tvm_ext.system.files import atomic_output
 from tvm_ext.targets import Cpu
 
 # With the default of 64, half an hour would not reach every layer of a MobileNet once.

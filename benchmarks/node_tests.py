@@ -42,7 +42,7 @@ def with_stock_tvm(path: Path) -> Runner:
     """The importer and the virtual machine, with default settings."""
     import tvm
 
-    from tvm_ext.compat import HAS_RELAY
+    from tvm_ext.system.installed import HAS_RELAY
 
     if HAS_RELAY:
         from tvm import relay

@@ -24,9 +24,11 @@ import onnx
 import onnxruntime as ort
 
 from benchmarks.random_graphs import random_graph
-from tvm_ext import pipeline, profiles
+from tvm_ext import profiles
+from tvm_ext.formats import onnx_file
 from tvm_ext.graph.evaluate import plain_session
-from tvm_ext.hosts import onnx_file
+from tvm_ext.passes.repair import repair
+from tvm_ext.passes.simplify import SIMPLIFY
 
 Case = tuple[str, onnx.ModelProto]
 _FIRST_HELD_OUT_SEED = 1_000_000
@@ -121,7 +123,7 @@ def compare(title: str, cases: Iterable[Case], judge: Judge) -> None:
             limits = sorted({problem.limit for problem in findings.problems})
             print(f"  {name}: {f'false alarm {limits}' if accepted else 'missed'}", flush=True)
         if not accepted:
-            for each in (*pipeline.simplify(), *pipeline.repair("qnn")):
+            for each in (*SIMPLIFY, *repair("qnn")):
                 each.run(loaded.graph)
             repaired = judge.accepts(onnx_file.to_proto(loaded))
             counts["repaired"] += repaired

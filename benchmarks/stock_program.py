@@ -13,11 +13,11 @@ from typing import Any
 import numpy as np
 import onnx
 
-from tvm_ext.graph import Report
-from tvm_ext.runtime.build import emit, llvm_target
-from tvm_ext.runtime.link import Code
+from tvm_ext.bench.stock_remote import build_stock, interface
+from tvm_ext.codegen.build import emit, llvm_target
+from tvm_ext.report import Report
+from tvm_ext.runtime.native.link import Code
 from tvm_ext.runtime.static import StaticModel
-from tvm_ext.runtime.stock_remote import build_stock, interface
 from tvm_ext.targets import Cpu, toolchain
 
 _ALIGNMENT = 128

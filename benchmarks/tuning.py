@@ -16,13 +16,14 @@ from typing import NamedTuple
 import onnx
 from matplotlib.figure import Figure
 
-from tvm_ext import reference, targets, tuning
+from tvm_ext import targets, tuning
 from tvm_ext.bench import harness, results
 from tvm_ext.bench.peers import OURS, Job
 from tvm_ext.bench.tvm_build import stock_library
 from tvm_ext.bench.worker import Worker
-from tvm_ext.files import atomic_output
-from tvm_ext.hosts import onnx_file
+from tvm_ext.formats import onnx_file
+from tvm_ext.system.files import atomic_output
+from tvm_ext.verification import reference
 
 from . import metaschedule, models
 

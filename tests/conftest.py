@@ -10,12 +10,15 @@ import onnx_ir as ir
 import pytest
 
 from support import assert_close, op_types, random_inputs, reference
-from tvm_ext.graph import GraphPass, Report, explain
+from tvm_ext.graph import GraphPass
+from tvm_ext.report import Report, explain
+
+pytest_plugins = ["support.boards"]
 
 # Tests never read or fill the user's cache of compiled models, and never download tuning logs.
 os.environ["TVM_EXT_CACHE"] = "off"
 os.environ["TOPHUB_LOCATION"] = "NONE"
-TVM_HOST = import_module("tvm_ext.compat").HOST_NAME if find_spec("tvm") else None
+TVM_HOST = import_module("tvm_ext.system.installed").HOST_NAME if find_spec("tvm") else None
 
 
 @dataclass
@@ -40,7 +43,7 @@ class OnnxHost:
         return result
 
     def _apply(self, model, passes, feeds):
-        from tvm_ext.hosts import onnx_file
+        from tvm_ext.formats import onnx_file
 
         loaded = onnx_file.load(model)
         with explain() as report:
@@ -61,7 +64,7 @@ class TvmHost(OnnxHost):
 
     def _apply(self, model, passes, feeds):
         from support.hosts import as_module, as_onnx, assert_same_module, run_module
-        from tvm_ext.tvm_passes import tvm_pass
+        from tvm_ext.compiler.tvm_passes import tvm_pass
 
         with explain() as report:
             once = tvm_pass(passes)(as_module(model))

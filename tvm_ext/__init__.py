@@ -6,17 +6,18 @@ from typing import TYPE_CHECKING, Any
 from .errors import TvmExtError
 
 if TYPE_CHECKING:
-    from .compiler import compile
-    from .graph import explain
-    from .runtime.model import Model, load
+    from .compiler.driver import compile
+    from .report import explain
+    from .runtime.base import Model
+    from .runtime.model import load
 
 __all__ = ["Model", "TvmExtError", "compile", "explain", "load"]
 
 _HOMES = {
-    "compile": "compiler",
-    "explain": "graph",
+    "compile": "compiler.driver",
+    "explain": "report",
     "load": "runtime.model",
-    "Model": "runtime.model",
+    "Model": "runtime.base",
 }
 
 

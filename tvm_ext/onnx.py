@@ -12,17 +12,23 @@ from typing import TYPE_CHECKING, Any
 import onnx
 import onnx_ir as ir
 
-from . import pipeline
-from . import verify as verification
+from . import verification
 from .errors import TvmExtError, suggest
-from .files import PathLike, refuse_overwrite
-from .graph import GraphPass, Report, explain
+from .formats import onnx_file
+from .formats.onnx_file import Source
+from .formats.onnx_types import Shapes
+from .graph import GraphPass
 from .graph.query import use_count
 from .graph.rules import paused_collector
-from .hosts import onnx_file
-from .hosts.onnx_file import Source
-from .hosts.onnx_types import Shapes
-from .reference import Feeds
+from .passes.duplicate_producers import duplicate_producers
+from .passes.insert_reshapes import insert_reshapes
+from .passes.reassociate_constants import REASSOCIATE_CONSTANTS
+from .passes.rebatch import rebatch_model
+from .passes.repair import repair
+from .passes.simplify import FLATTEN_PRODUCTS, SIMPLIFY
+from .report import Report, explain
+from .system.files import PathLike, refuse_overwrite
+from .verification.reference import Feeds
 
 if TYPE_CHECKING:
     from .profiles import Findings, ProfileLike
@@ -133,13 +139,13 @@ def optimize(
     if tolerance is not None and not tolerance >= 0:
         raise TvmExtError(f"The tolerance must be 0 or more, not {tolerance}.")
     if profile is None:
-        chosen, repairs = None, [pipeline.flatten_products()]
+        chosen, repairs = None, [FLATTEN_PRODUCTS]
     else:
         from . import profiles
 
         chosen = profiles.load(profile)
-        repairs = pipeline.repair(chosen)
-    passes = _without([*pipeline.simplify(), *repairs], disable)
+        repairs = repair(chosen)
+    passes = _without([*SIMPLIFY, *repairs], disable)
 
     def load() -> ir.Model:
         model = onnx_file.load(source, shapes)
@@ -199,7 +205,7 @@ def check(
 
 def rebatch(source: Source, batch: int | str | None, **options: Any) -> Any:
     """The model for another batch size. See docs/rebatch.md for the options and the result."""
-    return pipeline.rebatch_model(source, batch, **options)
+    return rebatch_model(source, batch, **options)
 
 
 @dataclass(frozen=True)
@@ -216,22 +222,22 @@ class Pass:
 
 def simplify() -> Pass:
     """Every target-independent rewrite."""
-    return Pass(tuple(pipeline.simplify()))
+    return Pass(SIMPLIFY)
 
 
 def ReassociateConstants() -> Pass:
     """Merge chains of constant arithmetic, and fold them into convolutions and matmuls."""
-    return Pass((pipeline.reassociate_constants(),))
+    return Pass((REASSOCIATE_CONSTANTS,))
 
 
 def DuplicateProducers(profile: "ProfileLike", **options: Any) -> Pass:
     """Give each constant Add on a shared tensor a producer of its own."""
-    return Pass((pipeline.duplicate_producers(profile, **options),))
+    return Pass((duplicate_producers(profile, **options),))
 
 
 def InsertReshapes(profile: "ProfileLike") -> Pass:
     """Put a Reshape on each edge where the profile's toolchain loses track of a shape."""
-    return Pass((pipeline.insert_reshapes(profile),))
+    return Pass((insert_reshapes(profile),))
 
 
 def _apply(passes: Sequence[GraphPass], model: ir.Model) -> None:

@@ -1,9 +1,9 @@
 """tvm-ext's passes for Relax modules."""
 
-from .compat import require_host
-from .graph import explain
-from .tvm_passes import *  # noqa: F403
-from .tvm_passes import __all__ as _passes
+from .compiler.tvm_passes import *  # noqa: F403
+from .compiler.tvm_passes import __all__ as _passes
+from .report import explain
+from .system.installed import require_host
 
 require_host("relax")
 

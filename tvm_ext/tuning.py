@@ -13,16 +13,18 @@ from typing import Any
 
 import numpy as np
 
-from . import compiler, pipeline, reference
+from .codegen.clocks import Timed
+from .compiler import driver as compiler
 from .errors import TvmExtError
-from .files import PathLike
-from .hosts import onnx_file
+from .formats import onnx_file
 from .kernels.records import Records, read_records, update_records, write_records
 from .kernels.selection.lowering import FUSED, SEPARATE
-from .runtime.compare import default_tolerance, errors_of
-from .runtime.model import Model
-from .runtime.profile import Timed
+from .passes.rebatch import rebatch_model
+from .runtime.base import Model
+from .system.files import PathLike
 from .targets import Cpu, resolve
+from .verification import reference
+from .verification.compare import default_tolerance, errors_of
 
 _LEAST_GAIN = 0.02  # less is noise
 _LEAST_TOLERANCE = 1e-4
@@ -85,7 +87,7 @@ class _Search:
         if batch is None:
             model = onnx_file.load(source, shapes)
         else:
-            model = pipeline.rebatch_model(source, batch, shapes=shapes).model
+            model = rebatch_model(source, batch, shapes=shapes).model
         self.feeds = reference.seeded_inputs(model, 0)
         # Candidates answer to the reference, with as much room as the default build needs.
         self.expected = reference.run(model, self.feeds)

@@ -10,10 +10,10 @@ import onnx_ir as ir
 from onnx_ir.passes.common import InlinePass
 
 from tvm_ext.errors import TvmExtError, suggest
-from tvm_ext.files import PathLike
+from tvm_ext.formats import onnx_file
+from tvm_ext.formats.onnx_opsets import restate_new_forms
 from tvm_ext.graph import GraphPass
-from tvm_ext.hosts import onnx_file
-from tvm_ext.hosts.onnx_opsets import restate_new_forms
+from tvm_ext.system.files import PathLike
 
 from . import verify as verification
 from .change import Axes, Batch, change_batch, check_batch, find_batch

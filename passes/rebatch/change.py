@@ -7,10 +7,10 @@ import numpy as np
 import onnx_ir as ir
 
 from tvm_ext.errors import TvmExtError
-from tvm_ext.graph import Event, record
 from tvm_ext.graph.rules import rewrite
+from tvm_ext.report import Event, record
 
-from .. import folding
+from ..simplify import folding
 from .axes import batch_axes, fed_inputs
 from .follow import Place
 from .single import bind_to_one, shrink_to_one, split_samples, work_out_shapes

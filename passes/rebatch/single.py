@@ -11,7 +11,7 @@ from tvm_ext.graph.evaluate import evaluate
 from tvm_ext.graph.query import operand
 from tvm_ext.graph.rules import rewrite
 
-from .. import folding
+from ..simplify import folding
 from .dynamic import fold_known_sizes, name_sizes
 from .follow import Place, Unbatchable, follow
 from .sizes import is_static, read_shape, resized, write_shape

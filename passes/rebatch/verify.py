@@ -7,16 +7,16 @@ from typing import Any, NamedTuple
 import numpy as np
 import onnx_ir as ir
 
-from tvm_ext import reference
 from tvm_ext.errors import TvmExtError
 from tvm_ext.graph import Editor, attribute, is_op, rule
+from tvm_ext.graph.limits import require_tensors_fit
 from tvm_ext.graph.query import operand
 from tvm_ext.graph.rules import rewrite
-from tvm_ext.limits import require_tensors_fit
-from tvm_ext.reference import Feeds, Run
-from tvm_ext.verify.closeness import default_tolerance, difference, loses_numbers
-from tvm_ext.verify.samples import Case, make_samples
-from tvm_ext.verify.sensitivity import is_as_sensitive, rounding_noise
+from tvm_ext.verification import reference
+from tvm_ext.verification.closeness import default_tolerance, difference, loses_numbers
+from tvm_ext.verification.reference import Feeds, Run
+from tvm_ext.verification.samples import Case, make_samples
+from tvm_ext.verification.sensitivity import is_as_sensitive, rounding_noise
 
 from .change import Change
 from .single import bind_to_one, split_samples, work_out_shapes

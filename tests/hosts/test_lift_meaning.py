@@ -9,16 +9,16 @@ from hosts.lift_cases import GROUPS
 
 from support import assert_close, reference
 from support.hosts import as_module, as_onnx, stock_build
-from tvm_ext import compat
+from tvm_ext.system.installed import HAS_RELAY, HOST_NAME
 
-if compat.HAS_RELAY:
+if HAS_RELAY:
     from tvm import relay as dialect
 else:
     from tvm import relax as dialect
 
 
 def name_of(case):
-    return case.name.split("|")[0 if compat.HAS_RELAY else -1]
+    return case.name.split("|")[0 if HAS_RELAY else -1]
 
 
 def module_of(cases):
@@ -38,15 +38,13 @@ def module_of(cases):
         return params[-1]
 
     def call(case):
-        function = reduce(
-            getattr, name_of(case).split("."), dialect if compat.HAS_RELAY else dialect.op
-        )
+        function = reduce(getattr, name_of(case).split("."), dialect if HAS_RELAY else dialect.op)
         return function(
             *(operand(arg, i == 0) for i, arg in enumerate(case.args)), **case.attributes
         )
 
     calls = [call(case) for case in cases]
-    module, counts = (_relay_module if compat.HAS_RELAY else _relax_module)(params, calls)
+    module, counts = (_relay_module if HAS_RELAY else _relax_module)(params, calls)
     return module, feeds, [case for case, count in zip(cases, counts) for _ in range(count)]
 
 
@@ -74,7 +72,7 @@ def _relax_module(params, calls):
 
 
 def built(module, feeds):
-    if not compat.HAS_RELAY:
+    if not HAS_RELAY:
         return stock_build(module, feeds)
     # LLVM's optimizer takes most of the time, and some of its builds reject what Relay's CSE and
     # vectorizer make. None of the three changes a value.
@@ -100,7 +98,7 @@ def assert_same(actual, expected, owners, what):
 @pytest.mark.parametrize("group", GROUPS)
 def test_against_a_stock_build(group):
     cases = [case for case in GROUPS[group] if name_of(case)]
-    lifted = [case for case in cases if compat.HOST_NAME not in case.left_by]
+    lifted = [case for case in cases if HOST_NAME not in case.left_by]
     assert [str(case) for case in cases if is_lifted(case)] == [str(case) for case in lifted]
     module, feeds, owners = module_of(lifted)
     expected, model = built(module, feeds), as_onnx(module)

@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 import tvm
 
-from tvm_ext import compat
+from tvm_ext.system.installed import HAS_RELAY
 
-if compat.HAS_RELAY:
+if HAS_RELAY:
     pytest.skip("this TVM has Relay", allow_module_level=True)
 
 from tvm import relax, te, tirx

@@ -5,9 +5,9 @@ import pytest
 
 from support import weights
 from support.kernels import check, described, model_of, selected
+from tvm_ext.codegen.program import plan
 from tvm_ext.kernels.base import lanes_of
 from tvm_ext.kernels.convolution import Convolution
-from tvm_ext.runtime.program import plan
 
 EPILOGUES = [
     "y = Identity(t)",

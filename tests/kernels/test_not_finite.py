@@ -5,12 +5,12 @@ import pytest
 
 from support import reference, weights
 from support.kernels import described, model_of, run_kernels, selected
+from tvm_ext.codegen.build import build
 from tvm_ext.kernels.access import fill
 from tvm_ext.kernels.convolution import Convolution
 from tvm_ext.kernels.dot import BFLOAT, Dot
 from tvm_ext.kernels.selection import numbers
 from tvm_ext.kernels.tir import Builder
-from tvm_ext.runtime.build import build
 
 LARGEST = np.finfo(np.float32).max
 

@@ -5,7 +5,8 @@ import numpy as np
 from support import assert_close, reference, weights
 from support.hosts import as_module, stock_build
 from support.kernels import model_of
-from tvm_ext import explain, tvm_passes
+from tvm_ext import explain
+from tvm_ext.compiler import tvm_passes
 from tvm_ext.kernels.convolution import Convolution
 
 BODY = """a = Conv<pads=[1, 1, 1, 1]>(x, w3) r = Relu(a) e = Conv(r, w1)

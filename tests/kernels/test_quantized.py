@@ -6,11 +6,11 @@ import pytest
 from support import assert_close, reference, weights
 from support.kernels import check, described, model_of, run_kernels, selected
 from tvm_ext import targets
+from tvm_ext.codegen.build import generate
+from tvm_ext.codegen.program import plan
 from tvm_ext.graph.kernel_call import kernel_of
 from tvm_ext.kernels import dot
 from tvm_ext.kernels.selection import numbers
-from tvm_ext.runtime.build import generate
-from tvm_ext.runtime.program import plan
 
 FORMS = [
     None,  # the processor's own

@@ -22,9 +22,10 @@ from support import (
 from support.hosts import stock_module
 from support.kernels import described, selected, shuffle_options
 from support.networks import random_network
-from tvm_ext import compat, tvm_passes
-from tvm_ext.runtime import entry
-from tvm_ext.runtime.program import plan
+from tvm_ext.codegen import entry
+from tvm_ext.codegen.program import plan
+from tvm_ext.compiler import tvm_passes
+from tvm_ext.system.installed import HAS_RELAY
 
 SEEDS = range(*map(int, os.environ.get("TVM_EXT_NETWORKS", "0:60").split(":")))
 
@@ -57,7 +58,7 @@ def test_every_route_agrees_with_the_reference(seed, tmp_path, monkeypatch):
         "standalone": routes.from_archive(model, tmp_path),
     }
     # Relax has no recurrent layers, so no module of it holds one.
-    if compat.HAS_RELAY or not {"LSTM", "GRU"} & set(op_types(proto)):
+    if HAS_RELAY or not {"LSTM", "GRU"} & set(op_types(proto)):
         runners["plain build"] = routes.plain_build(proto, cpu)
     for feeds in varied_inputs(proto, seed):
         expected = reference(proto, feeds)
@@ -70,7 +71,7 @@ def test_every_route_agrees_with_the_reference(seed, tmp_path, monkeypatch):
                 raise AssertionError(f"{route} is wrong:\n{model.report}") from error
 
 
-@pytest.mark.skipif(not compat.HAS_RELAY, reason="needs the LSTM that Relay's importer unrolls")
+@pytest.mark.skipif(not HAS_RELAY, reason="needs the LSTM that Relay's importer unrolls")
 @pytest.mark.parametrize("threads", [1, 2])
 def test_tiny_kernels_in_a_row_see_each_others_results(threads):
     constants = {

@@ -11,22 +11,24 @@ import tvm
 import tvm_ext
 from support import assert_close, make_model, random_inputs, reference, stored, weights
 from support.hosts import aot_runner, arrays_of, as_module, executor_of, stock_build
-from tvm_ext import compat, targets, tvm_passes
+from tvm_ext import targets
+from tvm_ext.compiler import tvm_passes
 from tvm_ext.runtime.emulator import emulate
+from tvm_ext.system.installed import HAS_RELAY
 from tvm_ext.targets import toolchain
 
-relay_only = pytest.mark.skipif(not compat.HAS_RELAY, reason="needs Relay")
+relay_only = pytest.mark.skipif(not HAS_RELAY, reason="needs Relay")
 PROTO = stored.layers()
 FEEDS = random_inputs(PROTO)
 
 
 def build(module, target="host", **options):
     target = tvm.target.Target(targets.resolve(target).tvm_target())
-    return (tvm.relay.build if compat.HAS_RELAY else tvm.compile)(module, target, **options)
+    return (tvm.relay.build if HAS_RELAY else tvm.compile)(module, target, **options)
 
 
 def calls_in(module):
-    if compat.HAS_RELAY:
+    if HAS_RELAY:
         return module["main"].astext(show_meta_data=False).count("tvm_ext.kernel(")
     return module.script().count("cls.tvm_ext_")
 
@@ -72,7 +74,7 @@ def test_an_exported_library_needs_only_tvm_with_a_pool_of_any_size(module, tmp_
 import os, sys; sys.modules["tvm_ext"] = None; os.environ["TVM_NUM_THREADS"] = {pool!r}
 import numpy as np, tvm
 library, feeds = tvm.runtime.load_module("./net.so"), dict(np.load("x.npz"))
-if {compat.HAS_RELAY}:
+if {HAS_RELAY}:
     from tvm.contrib.graph_executor import GraphModule
     executor = GraphModule(library["default"](tvm.cpu()))
     executor.run(**feeds)

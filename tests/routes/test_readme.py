@@ -10,8 +10,9 @@ import tvm
 from benchmarks import models
 from support import assert_close, random_inputs, reference
 from support.hosts import executor_of, stock_module, stock_runner
-from tvm_ext import compat, targets
+from tvm_ext import targets
 from tvm_ext.runtime import tvm_pool
+from tvm_ext.system.installed import HAS_RELAY
 
 README = Path(__file__).parents[2] / "README.md"
 PASSES, COMPILE = re.findall(r"```python\n(.*?)```", README.read_text(), re.DOTALL)
@@ -29,7 +30,7 @@ def assert_right_on_any_pool(run, feeds, expected):
         assert_close(tvm_pool.call(threads, run, feeds), expected, 1e-4)
 
 
-@pytest.mark.skipif(not compat.HAS_RELAY, reason="written for Relay")
+@pytest.mark.skipif(not HAS_RELAY, reason="written for Relay")
 def test_the_passes_and_the_plain_build(net):
     proto, feeds, expected = net
     names = {"mod": stock_module(proto), "target": f"llvm -mcpu={targets.resolve().mcpu}"}
@@ -38,7 +39,7 @@ def test_the_passes_and_the_plain_build(net):
     assert_close(stock_runner(names["seq"](names["mod"]))(feeds), expected, 1e-4)
 
 
-@pytest.mark.skipif(compat.HAS_RELAY, reason="needs Relax")
+@pytest.mark.skipif(HAS_RELAY, reason="needs Relax")
 def test_the_plain_build_on_relax(net):
     import tvm_ext.relax as ext
 

@@ -10,9 +10,11 @@ import tvm_ext
 from support import assert_close, random_inputs, reference, stored
 from support.hosts import aot_runner, stock_runner
 from support.routes import from_archive
-from tvm_ext import compat, targets, tvm_passes  # noqa: F401 (it registers our operator)
+from tvm_ext import targets
+from tvm_ext.compiler import tvm_passes  # noqa: F401 (it registers our operator)
 from tvm_ext.errors import TvmExtError
 from tvm_ext.runtime.standalone import save_standalone
+from tvm_ext.system.installed import HAS_RELAY, HOST_NAME
 
 x86_only = pytest.mark.skipif(targets.machine.arch() != "x86_64", reason="holds x86 code")
 
@@ -35,7 +37,7 @@ def assert_runs(run, proto):
 @x86_only
 @pytest.mark.parametrize(
     ("name", "make"),
-    [("layers.so", stored.layers), (f"filtered-{compat.HOST_NAME}.so", stored.filtered)],
+    [("layers.so", stored.layers), (f"filtered-{HOST_NAME}.so", stored.filtered)],
 )
 def test_a_model_runs_and_can_be_saved_again(name, make, tmp_path):
     model = loaded(name, tmp_path)
@@ -53,7 +55,7 @@ def test_a_model_becomes_a_standalone_library_of_one_thread(tmp_path):
         save_standalone(model, tmp_path / "two.a", threads=2)
 
 
-@pytest.mark.skipif(not compat.HAS_RELAY, reason="a Relay module")
+@pytest.mark.skipif(not HAS_RELAY, reason="a Relay module")
 def test_a_relay_module_builds_right(tmp_path):
     module = tvm.ir.load_json(contents("layers.json").decode())
     assert_runs(stock_runner(module), stored.layers())

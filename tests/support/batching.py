@@ -3,7 +3,7 @@
 import numpy as np
 import onnx
 
-from tvm_ext import pipeline
+from tvm_ext.passes.rebatch import rebatch, rebatch_model
 
 from . import assert_close, make_model, random_inputs, reference
 
@@ -36,15 +36,15 @@ def assert_batch_equals_singles(single, result, size, run=reference, draw=None):
 
 def check_rebatch(model, axes=None, draw=None):
     """To a size, to a name, and from that size on to another. Returns the first result."""
-    results = [pipeline.rebatch_model(model, batch, axes, verify=False) for batch in (3, "N")]
+    results = [rebatch_model(model, batch, axes, verify=False) for batch in (3, "N")]
     for result, size in zip(results, (3, 2)):
         onnx.checker.check_model(result.to_proto(), full_check=True)
         assert_batch_equals_singles(model, result, size, draw=draw)
     fixed = results[0]
     axes = {name: at.axis for name, at in fixed.inputs.items()}
     if draw is None:
-        again = pipeline.rebatch_model(fixed.to_proto(), 2, axes, verify=False)
+        again = rebatch_model(fixed.to_proto(), 2, axes, verify=False)
         again.outputs.update(fixed.outputs)
         assert_batch_equals_singles(model, again, 2)
-    assert not pipeline.rebatch(3, axes).run(fixed.model.graph)
+    assert not rebatch(3, axes).run(fixed.model.graph)
     return fixed

@@ -7,23 +7,25 @@ from pathlib import Path
 import onnx_ir as ir
 import tvm
 
-from tvm_ext import compat, targets
-from tvm_ext.hosts import onnx_file
-from tvm_ext.hosts.lifted import Lifted
-from tvm_ext.hosts.onnx_normalize import normalize
+from tvm_ext import targets
+from tvm_ext.formats import onnx_file
+from tvm_ext.formats.onnx_normalize import normalize
+from tvm_ext.hosts import current
+from tvm_ext.hosts.lift.lifted import Lifted
+from tvm_ext.system.installed import HAS_RELAY
 
 
 def as_module(model):
     """Through our own writer, which keeps the model's ops."""
     graph = normalize(onnx_file.load(model)).graph
-    return compat.adapter().module_of(Lifted("main", graph))[0]
+    return current.adapter().module_of(Lifted("main", graph))[0]
 
 
 def stock_module(model):
     """Through TVM's importer, as users get it."""
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
-        if compat.HAS_RELAY:
+        if HAS_RELAY:
             from tvm import relay
 
             return relay.frontend.from_onnx(model)[0]
@@ -34,28 +36,28 @@ def stock_module(model):
 
 def as_onnx(module):
     """The lifted graph. Whatever could not be lifted is a node of another domain."""
-    graph = compat.adapter().LiftedModule(module).main.graph
+    graph = current.adapter().LiftedModule(module).main.graph
     return ir.to_proto(ir.Model(graph, ir_version=10))
 
 
 def run_module(module, feeds):
     """On the virtual machine, with the inputs in the order of `feeds`."""
     with tempfile.TemporaryDirectory() as folder:
-        compat.backend().build_vm(module, targets.resolve("host", 1), Path(folder))
-        return compat.backend().open_vm(Path(folder))(list(feeds.values()))
+        current.backend().build_vm(module, targets.resolve("host", 1), Path(folder))
+        return current.backend().open_vm(Path(folder))(list(feeds.values()))
 
 
 def stock_runner(module, cpu=None):
     """A function of feeds, made with a plain `relay.build` or `tvm.compile`."""
     target = tvm.target.Target(targets.resolve(cpu).tvm_target())
-    if compat.HAS_RELAY:
+    if HAS_RELAY:
         return executor_of(tvm.relay.build(module, target))
     return executor_of(tvm.compile(module, target))
 
 
 def executor_of(library):
     """The same, from what those builds return or export."""
-    if compat.HAS_RELAY:
+    if HAS_RELAY:
         from tvm.contrib import graph_executor
 
         executor = graph_executor.GraphModule(library["default"](tvm.cpu()))
@@ -94,7 +96,7 @@ def stock_build(module, feeds):
 
 
 def assert_same_module(actual, expected):
-    if compat.HAS_RELAY:
+    if HAS_RELAY:
         actual, expected = map(tvm.relay.transform.InferType(), (actual, expected))
     else:
         assert tvm.relax.analysis.check_well_formed(actual)

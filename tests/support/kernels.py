@@ -6,17 +6,18 @@ from dataclasses import replace
 import numpy as np
 
 from support import assert_close, make_model, random_inputs, reference
-from tvm_ext import pipeline, targets
-from tvm_ext.graph import explain
-from tvm_ext.hosts import onnx_file
-from tvm_ext.hosts.onnx_normalize import normalize
+from tvm_ext import targets
+from tvm_ext.codegen.build import build
+from tvm_ext.formats import onnx_file
+from tvm_ext.formats.onnx_normalize import normalize
 from tvm_ext.kernels import base
 from tvm_ext.kernels.convolution import Convolution
 from tvm_ext.kernels.recurrent import Recurrent
+from tvm_ext.kernels.selection import select_kernels
 from tvm_ext.kernels.strassen import Strassen
 from tvm_ext.kernels.window import Window
 from tvm_ext.kernels.winograd import Winograd
-from tvm_ext.runtime.build import build
+from tvm_ext.report import explain
 
 TYPE_NAMES = {"float32": "float", "float64": "double"}
 
@@ -73,7 +74,7 @@ def model_of(body, inputs, outputs="y", opset=19, **constants):
 def selected(model, cpu=None, **options):
     graph = normalize(onnx_file.load(model)).graph
     with explain() as report:
-        pipeline.select_kernels(cpu or described(), **options).run(graph)
+        select_kernels(cpu or described(), **options).run(graph)
     return graph, report
 
 

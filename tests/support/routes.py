@@ -10,8 +10,8 @@ import numpy as np
 import psutil
 
 import tvm_ext
-from tvm_ext import tvm_passes
-from tvm_ext.hosts import regions
+from tvm_ext.codegen import regions
+from tvm_ext.compiler import tvm_passes
 from tvm_ext.runtime import memory, standalone, tvm_pool
 
 from .hosts import as_module, stock_runner

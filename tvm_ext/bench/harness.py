@@ -14,15 +14,17 @@ import numpy as np
 import onnx
 import onnx_ir as ir
 
-from .. import reference, targets
+from .. import targets
 from ..errors import TvmExtError, suggest
-from ..hosts import onnx_file, refusals
-from ..runtime.compare import default_tolerance, errors_of
+from ..formats import onnx_file
+from ..hosts import refusals
 from ..runtime.rpc import Board
-from ..runtime.stock_remote import load_stock
 from ..targets.machine import allowed_cpus
+from ..verification import reference
+from ..verification.compare import default_tolerance, errors_of
 from .peers import DEFAULT_PEERS, OURS, PEERS, PLAIN_BUILD, Feeds, Job
 from .results import Result, Timing
+from .stock_remote import load_stock
 from .worker import Built, Worker
 
 Progress = Callable[[str], None]

@@ -27,7 +27,7 @@ class Job:
     db: Path | None = None
 
     def compile(self) -> Any:
-        from ..compiler import compile
+        from ..compiler.driver import compile
 
         options: dict[str, Any] = {"precision": self.precision, "db": self.db, "cache": False}
         return compile(self.path, self.target, threads=self.threads, **options)
@@ -40,9 +40,10 @@ class Engine:
 
 
 def ours() -> Engine:
-    from .. import compat, compiler  # noqa: F401 (imports are no part of the compile time)
+    from ..compiler import driver  # noqa: F401 (imports are no part of the compile time)
+    from ..system.installed import tvm
 
-    return Engine(f"TVM {compat.tvm.__version__}", lambda job: job.compile().run)
+    return Engine(f"TVM {tvm.__version__}", lambda job: job.compile().run)
 
 
 def ours_saved() -> Engine:
@@ -53,10 +54,10 @@ def ours_saved() -> Engine:
 
 
 def tvm_build(with_our_passes: bool) -> Engine:
-    from .. import compat
+    from ..system.installed import HOST_NAME, tvm
     from .tvm_build import build
 
-    version = f"{compat.HOST_NAME} {compat.tvm.__version__}"
+    version = f"{HOST_NAME} {tvm.__version__}"
     return Engine(version, partial(build, with_our_passes=with_our_passes))
 
 

@@ -8,7 +8,7 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
 from ..errors import TvmExtError
-from ..files import atomic_output
+from ..system.files import atomic_output
 from .peers import OURS, PLAIN_BUILD
 
 FORMAT_VERSION = 1

@@ -7,13 +7,14 @@ from typing import Any
 import numpy as np
 import onnx
 
-from .. import compat, targets
+from .. import targets
 from ..runtime import tvm_pool
-from ..runtime.model import TensorSpec
-from ..runtime.stock_remote import build_stock, has_relay, interface
+from ..runtime.base import TensorSpec
+from ..system.installed import tvm
 from .peers import Feeds, Job, Run
+from .stock_remote import build_stock, has_relay, interface
 
-tvm = compat.tvm
+tvm = tvm
 
 
 def build(job: Job, with_our_passes: bool) -> Run:
@@ -50,7 +51,7 @@ def import_onnx(source: onnx.ModelProto) -> Any:
 
 
 def _build_with_our_passes(source: onnx.ModelProto, settings: dict[str, Any]) -> Any:
-    from ..tvm_passes import pipeline
+    from ..compiler.tvm_passes import pipeline
 
     target = tvm.target.Target(settings)
     module = pipeline(target, threads=settings["num-cores"])(import_onnx(source))

@@ -8,7 +8,7 @@ from importlib import import_module
 import typer
 
 from ..errors import TvmExtError
-from ..interrupts import interruptible
+from ..system.interrupts import interruptible
 
 app = typer.Typer(
     help="Repair, compile, run and time neural networks with Apache TVM.",

@@ -8,7 +8,7 @@ from typing import Annotated, Any
 import typer
 
 from ..errors import TvmExtError
-from ..files import refuse_overwrite
+from ..system.files import refuse_overwrite
 from .boards import Database, Precision, Rpc, RpcKey
 from .options import ModelPath, Shapes, Target, parse_shapes
 
@@ -87,8 +87,8 @@ def _show(step: str) -> None:
 
 
 def _kernel_table(*arguments: Any, **options: Any) -> list[list[str]]:
-    from ..compiler import prepare
-    from ..runtime.profile import profile
+    from ..codegen.clocks import profile
+    from ..compiler.driver import prepare
 
     _show("timing each kernel")
     graph, cpu, _ = prepare(*arguments, **options)

@@ -26,14 +26,16 @@ def check(
     ] = False,
 ) -> None:
     """List what a vendor's tool would refuse. Exits with 1 if there is any, and 2 on bad input."""
-    from .. import pipeline, profiles
-    from ..files import refuse_overwrite
-    from ..hosts import onnx_file
+    from .. import profiles
+    from ..formats import onnx_file
+    from ..passes.repair import repair
+    from ..passes.simplify import SIMPLIFY
     from ..profiles import memory
+    from ..system.files import refuse_overwrite
 
     chosen = profiles.load(profile)
     chosen = replace(chosen, soc=soc or chosen.soc, bits=chosen.bits if bits is None else bits)
-    passes = [*pipeline.simplify(), *pipeline.repair(chosen)]
+    passes = [*SIMPLIFY, *repair(chosen)]
     loaded = onnx_file.load(model, parse_shapes(shape))
     findings = left = profiles.check(loaded.graph, chosen)
     if plot is not None:

@@ -7,12 +7,12 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from ..errors import TvmExtError
-from ..files import refuse_overwrite
+from ..system.files import refuse_overwrite
 from .boards import Batch, Database, Precision, ShowReport, Threads
 from .options import ModelPath, Shapes, Target, parse_shapes
 
 if TYPE_CHECKING:
-    from ..runtime.model import Model
+    from ..runtime.base import Model
 
 
 @dataclass(frozen=True)
@@ -27,7 +27,7 @@ class Recipe:
     db: Path | None = None
 
     def compile(self, source: Any) -> "Model":
-        from ..compiler import compile
+        from ..compiler.driver import compile
 
         return compile(source, **vars(self))
 
@@ -86,8 +86,8 @@ def compile(
     report: ShowReport = False,
 ) -> None:
     """Compile a model into one file, for this machine or another."""
-    from ..runtime import headers
     from ..runtime import standalone as library
+    from ..runtime.native import headers
     from ..runtime.static import StaticModel
 
     output = output or Path(model.stem + (".a" if standalone else ".so"))

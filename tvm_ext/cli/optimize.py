@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from ..errors import TvmExtError
-from ..files import refuse_overwrite
+from ..system.files import refuse_overwrite
 from .options import ModelPath, Shapes, parse_shapes
 
 

@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 from ..errors import TvmExtError
-from ..files import atomic_output, refuse_overwrite
+from ..system.files import atomic_output, refuse_overwrite
 from .options import ModelPath, Shapes, parse_shapes
 
 
@@ -35,20 +35,20 @@ def rebatch(
     """Change the batch size of an ONNX model."""
     import numpy as np
 
-    from .. import pipeline
+    from ..passes.rebatch import rebatch_model
 
     if batch is None and not expose_states:
         raise TvmExtError("Give --batch with a size or a name, or give --expose-states.")
     refuse_overwrite(output, [model])
     size = int(batch) if batch and re.fullmatch(r"-?[0-9]+", batch) else batch
-    result = pipeline.rebatch_model(
+    result = rebatch_model(
         model, size, parse_axes(axis), expose_states, parse_shapes(shape), verify
     )
     states = output.with_name(f"{output.stem}.states.npz")
     with ExitStack() as stack:
         if result.states:
             refuse_overwrite(states, result.model.meta["files"])
-            np.savez(stack.enter_context(atomic_output(states)), **result.initial_states)
+            np.savez(stack.enter_context(atomic_output(states)), **result.initial_states)  # type: ignore[arg-type]
         result.save(output)
     print(result)
     print("Verified against single runs." if verify else "Not verified.")

@@ -12,13 +12,13 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from ..errors import TvmExtError
-from ..files import atomic_output
+from ..system.files import atomic_output
 from .boards import Batch, Database, Precision, Rpc, RpcKey, ShowReport, Threads, Timeout
 from .compile import Recipe, require_writable
 from .options import ModelPath, Shapes, Target, parse_shapes
 
 if TYPE_CHECKING:
-    from ..runtime.model import Model
+    from ..runtime.base import Model
 
 
 def run(
@@ -50,7 +50,8 @@ def run(
 ) -> None:
     """Run a model or a compiled file: here, on a board, or under an emulator."""
     from ..runtime import emulator
-    from ..runtime.model import is_saved_model, require_runs_here
+    from ..runtime.base import require_runs_here
+    from ..runtime.model import is_saved_model
     from ..runtime.rpc import Board
     from ..targets import resolve
 
@@ -159,14 +160,14 @@ def _agrees(
     results: list[Any],
     tolerance: float | None,
 ) -> bool:
-    from .. import pipeline, reference
-    from ..hosts import onnx_file
-    from ..runtime import compare
+    from ..formats import onnx_file
+    from ..passes.rebatch import rebatch_model
+    from ..verification import compare, reference
 
     if recipe.batch is None:
         source = onnx_file.load(path, recipe.shapes)
     else:
-        source = pipeline.rebatch_model(path, recipe.batch, shapes=recipe.shapes).model
+        source = rebatch_model(path, recipe.batch, shapes=recipe.shapes).model
     if tolerance is None:
         tolerance = compare.default_tolerance(source, recipe.precision, feeds)
     error = max(compare.errors_of(results, reference.run(source, feeds)))

@@ -15,28 +15,23 @@ from .query import (
     sole_consumer,
     static_shape,
 )
-from .report import Event, Report, explain, record
 from .rules import Declined, GraphPass, Rule, require, rule, rule_pass
 
 __all__ = [
     "Declined",
     "Editor",
-    "Event",
     "GraphPass",
-    "Report",
     "Rule",
     "attribute",
     "constant",
     "consumers",
     "dtype_of",
-    "explain",
     "is_op",
     "is_pure",
     "is_shared",
     "opset_of",
     "producer",
     "rank_of",
-    "record",
     "require",
     "rule",
     "rule_pass",

@@ -10,9 +10,9 @@ from typing import Any
 
 import onnx_ir as ir
 
+from ..report import Event, record
 from .editor import Editor
 from .query import is_op, subgraphs
-from .report import Event, record
 from .shapes import INFERENCE_ERRORS, refine_outputs, refuse_invalid_nodes
 
 

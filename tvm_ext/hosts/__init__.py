@@ -1,1 +1,1 @@
-"""Adapters between the shared graph and Relay, Relax and ONNX files."""
+"""Adapters between the shared graph and Relay, Relax and MXNet."""

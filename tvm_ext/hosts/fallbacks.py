@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
-from .. import compat
 from ..graph import Editor, dtype_of, is_op, static_shape
 from ..graph.kernel_call import KERNEL_DOMAIN, KERNEL_OP, kernel_of
 from ..graph.query import subgraphs
-from .lifted import Lifted, Tensor
+from . import current
+from .lift.lifted import Lifted, Tensor
 from .stock_import import describe, quietly
 
 
@@ -68,9 +68,9 @@ def replace_leftovers(lifted: Lifted, cpu: Any, stock_kernel: Any) -> None:
 def _lowered(node: ir.Node, lifted: Lifted, cpu: Any) -> Lowering:
     lowering = Lowering()
     with quietly(f"compile {describe(node)}", passing=NeedsVm):
-        module, inputs = compat.adapter().module_of(lifted, node)
+        module, inputs = current.adapter().module_of(lifted, node)
         try:
-            lowering.results = flattened(compat.backend().lower(module, inputs, cpu, lowering))
+            lowering.results = flattened(current.backend().lower(module, inputs, cpu, lowering))
         except NeedsVm as reason:
             raise NeedsVm(f"{describe(node)} is not static: {reason}") from None
         for index, value in enumerate(node.outputs):

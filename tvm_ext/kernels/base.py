@@ -6,9 +6,8 @@ from dataclasses import dataclass, field, fields
 from functools import cached_property
 from typing import Any, NamedTuple
 
-from .. import compat
 from ..targets import Cpu
-from .tir import Builder, IndexLike, Pointer
+from .tir import Builder, IndexLike, Pointer, compat
 from .tir.value import stored_type
 
 # Waking a second core costs about as much as this many vector instructions.

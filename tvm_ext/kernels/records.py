@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from ..errors import TvmExtError
-from ..files import PathLike, atomic_output
+from ..system.files import PathLike, atomic_output
 from ..targets import Cpu
 
 VERSION = 1

@@ -4,9 +4,10 @@ import hashlib
 import math
 from typing import Any
 
-from .. import compat
+from ..system.installed import tvm
 from ..targets import Cpu
 from .base import Tensor
+from .tir import compat
 
 
 class StockKernel:
@@ -17,7 +18,7 @@ class StockKernel:
     def __init__(self, function: Any, description: str = "TVM's own lowering") -> None:
         self.function = function
         self.description = description
-        digest = hashlib.sha256(compat.tvm.ir.save_json(function).encode()).hexdigest()
+        digest = hashlib.sha256(tvm.ir.save_json(function).encode()).hexdigest()
         self.name = f"stock_{digest[:16]}"
 
     @property

@@ -6,9 +6,8 @@ from dataclasses import replace
 
 import onnx_ir as ir
 
-from tvm_ext.graph import is_op
-from tvm_ext.graph.cost import flops
-
+from ..graph import is_op
+from ..graph.cost import flops
 from .entries import Budget, Entry, NodeEntry
 from .facts import is_fixed, op_name
 from .findings import Findings, Part, Problem

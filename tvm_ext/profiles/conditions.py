@@ -6,8 +6,7 @@ from typing import Any
 
 import onnx_ir as ir
 
-from tvm_ext.errors import TvmExtError, suggest
-
+from ..errors import TvmExtError, suggest
 from .facts import FACTS
 
 _BOUNDS = ("min", "max")

@@ -8,10 +8,9 @@ from typing import Any
 import onnx
 import onnx_ir as ir
 
-from tvm_ext.errors import TvmExtError, suggest
-from tvm_ext.graph import is_shared
-from tvm_ext.graph.query import is_constant
-
+from ..errors import TvmExtError, suggest
+from ..graph import is_shared
+from ..graph.query import is_constant
 from .conditions import describe, holds, validate_condition
 from .facts import FACTS, fact_of, op_name
 

@@ -13,12 +13,11 @@ from typing import Any
 import onnx
 import onnx_ir as ir
 
-from tvm_ext.graph import attribute, constant, is_op, opset_of, rank_of, static_shape
-from tvm_ext.graph.extents import clip_bounds, pad_widths, reduced_axes, slice_ranges
-from tvm_ext.graph.padding import WINDOW_OPS, explicit_pads, kernel_shape
-from tvm_ext.graph.query import OPAQUE_DOMAIN, ints_of, is_constant, optional_operand
-from tvm_ext.graph.roundings import ceil_axes
-
+from ..graph import attribute, constant, is_op, opset_of, rank_of, static_shape
+from ..graph.extents import clip_bounds, pad_widths, reduced_axes, slice_ranges
+from ..graph.padding import WINDOW_OPS, explicit_pads, kernel_shape
+from ..graph.query import OPAQUE_DOMAIN, ints_of, is_constant, optional_operand
+from ..graph.roundings import ceil_axes
 from . import patterns
 
 Fact = Callable[[ir.Node], Any]

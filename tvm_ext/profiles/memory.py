@@ -8,10 +8,10 @@ from pathlib import Path
 
 import onnx_ir as ir
 
-from tvm_ext.errors import TvmExtError
-from tvm_ext.files import PathLike, atomic_output
-from tvm_ext.graph import is_op, static_shape
-from tvm_ext.graph.query import is_constant, subgraphs
+from ..errors import TvmExtError
+from ..graph import is_op, static_shape
+from ..graph.query import is_constant, subgraphs
+from ..system.files import PathLike, atomic_output
 
 MIB = 2**20
 PLOT_SUFFIXES = (".png", ".svg", ".pdf")

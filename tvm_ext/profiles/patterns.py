@@ -5,8 +5,8 @@ from itertools import pairwise
 import numpy as np
 import onnx_ir as ir
 
-from tvm_ext.graph import constant, is_op, producer, sole_consumer, static_shape
-from tvm_ext.graph.query import permutation_of
+from ..graph import constant, is_op, producer, sole_consumer, static_shape
+from ..graph.query import permutation_of
 
 
 def is_in_gelu(erf: ir.Node) -> bool:

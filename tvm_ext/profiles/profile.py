@@ -5,8 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import TypeVar
 
-from tvm_ext.errors import TvmExtError, suggest
-
+from ..errors import TvmExtError, suggest
 from .entries import Budget, Entry, Limit, NodeEntry, Quirk, validate_fields
 
 Kind = TypeVar("Kind", bound=NodeEntry)

@@ -8,9 +8,8 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from tvm_ext.errors import TvmExtError, suggest
-from tvm_ext.files import PathLike
-
+from ..errors import TvmExtError, suggest
+from ..system.files import PathLike
 from .entries import Budget, DirectEdge, Limit, SharedTensor
 from .profile import Profile
 

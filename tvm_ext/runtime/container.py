@@ -15,9 +15,9 @@ from collections.abc import Mapping
 from typing import Any, BinaryIO
 
 from ..errors import TvmExtError
-from ..files import PathLike, atomic_output
+from ..system.files import PathLike, atomic_output
 from . import memory
-from .arena import ALIGNMENT
+from .memory import ALIGNMENT
 
 # Version 2 gave the code a thread pool of its own.
 VERSION = 2

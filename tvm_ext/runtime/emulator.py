@@ -12,8 +12,8 @@ import numpy as np
 from ..errors import TvmExtError
 from ..targets import Cpu, toolchain
 from . import standalone
-from .link import copy_sources
-from .model import Feeds, Model
+from .base import Feeds, Model
+from .native.link import copy_sources
 from .static import require_static
 
 _STACK_BYTES = 64 << 20

@@ -7,6 +7,7 @@ import numpy as np
 
 from ..errors import TvmExtError
 
+ALIGNMENT = 128  # the widest vector of any target
 _HUGE_PAGE = 2 << 20
 
 

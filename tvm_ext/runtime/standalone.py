@@ -6,11 +6,11 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from ..errors import TvmExtError
-from ..files import PathLike, atomic_output
+from ..system.files import PathLike, atomic_output
 from ..targets import toolchain
-from . import headers, symbols
-from .link import workshop
-from .model import Model
+from .base import Model
+from .native import headers, symbols
+from .native.link import workshop
 from .static import StaticModel, require_static
 
 

@@ -13,11 +13,13 @@ from typing import Any
 import numpy as np
 
 from ..errors import TvmExtError
-from ..files import PathLike
+from ..report import Report
+from ..system.files import PathLike
 from ..targets import Cpu
-from . import headers, memory, tvm_pool
-from .link import Code, link_shared
-from .model import Feeds, Model, ReportLike, TensorSpec, require_runs_here
+from . import memory, tvm_pool
+from .base import Feeds, Model, TensorSpec, require_runs_here
+from .native import headers
+from .native.link import Code, link_shared
 
 _addressof = ctypes.addressof
 _first_byte: Any = ctypes.c_char.from_buffer
@@ -45,7 +47,7 @@ class StaticModel(Model):
         cpu: Cpu,
         inputs: Iterable[TensorSpec],
         outputs: Iterable[TensorSpec],
-        report: ReportLike,
+        report: Report,
         code: Code,
         weights: np.ndarray,
         shared: bytes | None = None,
@@ -122,7 +124,7 @@ class StaticModel(Model):
         cpu: Cpu,
         inputs: Iterable[TensorSpec],
         outputs: Iterable[TensorSpec],
-        report: ReportLike,
+        report: Report,
         details: dict[str, Any],
         sections: dict[str, memoryview],
     ) -> "StaticModel":

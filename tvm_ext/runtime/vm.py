@@ -2,26 +2,24 @@
 
 import tempfile
 import threading
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from ..errors import TvmExtError
-from ..graph.report import Report
+from ..report import Report
+from ..system.installed import HAS_RELAY, HOST_NAME, tvm
 from ..targets import Cpu
 from . import tvm_pool
-from .link import thread_pool
-from .model import Feeds, Model, TensorSpec, require_runs_here
+from .base import Feeds, Model, TensorSpec, require_runs_here
 
 _FILES = ("library.so", "code")
 
 
 def _tvm_build() -> str:
-    from .. import compat
-
-    return f"{compat.HOST_NAME} {compat.tvm.__version__}"
+    return f"{HOST_NAME} {tvm.__version__}"
 
 
 class VmModel(Model):
@@ -40,15 +38,6 @@ class VmModel(Model):
         self._files, self._has_own_pool = files, has_own_pool
         self._machine: Any = None
         self._lock = threading.Lock()
-
-    @classmethod
-    def build(cls, module: Any, cpu: Cpu, inputs: Any, outputs: Any, report: Report) -> "VmModel":
-        from .. import compat
-
-        with tempfile.TemporaryDirectory(prefix="tvm-ext-") as folder, thread_pool(cpu) as pool:
-            compat.backend().build_vm(module, cpu, Path(folder), [pool])
-            files = {path.name: path.read_bytes() for path in Path(folder).iterdir()}
-        return cls(cpu, inputs, outputs, report, files)
 
     def run(self, feeds: Feeds) -> list[np.ndarray]:
         arrays = self.checked(feeds)
@@ -70,13 +59,11 @@ class VmModel(Model):
         return [np.asarray(result, spec.dtype) for result, spec in zip(results, self.outputs)]
 
     def _open(self) -> Any:
-        from .. import compat
-
         require_runs_here(self.cpu)
         with tempfile.TemporaryDirectory(prefix="tvm-ext-") as folder:
             for name in self._files.keys() & _FILES:
                 (Path(folder) / name).write_bytes(self._files[name])
-            return compat.backend().open_vm(Path(folder))
+            return (_open_relay if HAS_RELAY else _open_relax)(Path(folder))
 
     def contents(self) -> tuple[dict[str, Any], dict[str, Any]]:
         return {"tvm": _tvm_build(), "has_own_pool": self._has_own_pool}, self._files
@@ -97,3 +84,36 @@ class VmModel(Model):
                 f"{_tvm_build()}. Compile it again here."
             )
         return cls(cpu, inputs, outputs, report, sections, details.get("has_own_pool", False))
+
+
+def _open_relay(folder: Path) -> Callable[[list[np.ndarray]], list[np.ndarray]]:
+    library = tvm.runtime.load_module(str(folder / "library.so"))
+    code = bytearray((folder / "code").read_bytes())
+    machine = tvm.runtime.vm.VirtualMachine(
+        tvm.runtime.vm.Executable.load_exec(code, library), tvm.cpu()
+    )
+
+    def arrays(result: Any) -> list[np.ndarray]:
+        if isinstance(result, tvm.nd.NDArray):
+            return [result.numpy()]
+        return [array for part in result for array in arrays(part)]
+
+    return lambda inputs: arrays(machine.invoke("main", *map(tvm.nd.array, inputs)))
+
+
+def _open_relax(folder: Path) -> Callable[[list[np.ndarray]], list[np.ndarray]]:
+    import tvm_ffi
+    from tvm import relax
+
+    # TVM's own loader would keep the library, and so its threads, for the life of the process.
+    library = tvm_ffi.load_module(folder / "library.so", keep_module_alive=False)
+    main = relax.VirtualMachine(library, tvm.cpu())["main"]
+
+    def arrays(result: Any) -> list[np.ndarray]:
+        if isinstance(result, tvm.runtime.Tensor):
+            return [result.numpy()]
+        if isinstance(result, tvm.runtime.ShapeTuple):
+            return [np.array(result, np.int64)]
+        return [array for part in result for array in arrays(part)]
+
+    return lambda inputs: arrays(main(*map(tvm.runtime.tensor, inputs)))

@@ -3,8 +3,8 @@
 from functools import partial
 
 from ...errors import TvmExtError, suggest
-from ...files import PathLike
 from ...graph import GraphPass
+from ...system.files import PathLike
 from ...targets import Cpu
 from ..records import load_choices
 from .driver import NAME, select

@@ -6,11 +6,12 @@ from typing import Any
 
 import onnx_ir as ir
 
-from ...graph import Declined, Event, dtype_of, is_op, record, require, static_shape
+from ...graph import Declined, dtype_of, is_op, require, static_shape
 from ...graph.kernel_call import KERNEL_DOMAIN
+from ...graph.limits import MOST_ELEMENTS
 from ...graph.query import is_constant, opset_of
 from ...graph.rules import rewrite
-from ...limits import MOST_ELEMENTS
+from ...report import Event, record
 from ...targets import Cpu
 from . import decompose, indexing, layers, movement, pointwise, products, recurrence  # noqa: F401
 from .anchors import ANCHORS, Group, Lower

@@ -9,9 +9,10 @@ from typing import Any, NamedTuple
 import numpy as np
 import onnx_ir as ir
 
-from ...graph import Editor, Event, constant, dtype_of, is_op, record, static_shape
+from ...graph import Editor, constant, dtype_of, is_op, static_shape
 from ...graph.kernel_call import KERNEL_DOMAIN, KERNEL_OP
 from ...graph.query import is_constant
+from ...report import Event, record
 from ...targets import Cpu
 from .. import cost
 from ..access import Access

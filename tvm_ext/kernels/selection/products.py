@@ -9,8 +9,9 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
-from ...graph import Event, attribute, is_op, record, require
+from ...graph import attribute, is_op, require
 from ...graph.query import operand, optional_operand
+from ...report import Event, record
 from ..access import Access, merge_axes
 from ..convolution import Convolution
 from ..dot import Dot

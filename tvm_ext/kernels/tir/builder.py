@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-from ... import compat
-from ...compat import tir
 from ...targets import Cpu
+from . import compat
+from .compat import tir
 from .index import Index, IndexLike, Symbol, linear
 from .value import Value, concatenate, integer, size_of, stored_type, type_name
 

@@ -3,7 +3,7 @@
 from functools import lru_cache
 from typing import Any, Union
 
-from ...compat import tir
+from .compat import tir
 
 ValueLike = Union["Value", float]
 

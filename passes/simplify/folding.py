@@ -1,0 +1,137 @@
+"""Computes what is known before the model runs: shapes, constants and the branch of an If.
+
+The driver visits nodes in order, so each folded shape is there when inference reaches its reader.
+"""
+
+import math
+from typing import Any
+
+import numpy as np
+import onnx_ir as ir
+
+from tvm_ext.graph import Editor, attribute, constant, is_pure, rank_of, require, rule, static_shape
+from tvm_ext.graph.evaluate import evaluate
+from tvm_ext.graph.query import is_constant, operand, subgraphs, use_count
+from tvm_ext.graph.settle import settle_size
+from tvm_ext.graph.shapes import refine_outputs
+
+# How many more elements than its inputs a folded result may have.
+GROWTH_BUDGET = 2**18
+
+# Vendor tools and int8 kernels read quantization parameters from these nodes.
+QUANTIZATION_OPS = ("QuantizeLinear", "DequantizeLinear")
+# Their outputs' sizes depend on the data, but never exceed a small multiple of it.
+_FILTERS = ("NonZero", "Compress", "Unique")
+
+
+@rule()
+def remove_dead_node(node: ir.Node, edit: Editor) -> None:
+    """a node that nothing reads  →  nothing"""
+    for value in node.outputs:
+        if use_count(value) or value.is_graph_output():
+            return
+    if is_pure(node):
+        edit.replace(node)
+
+
+@rule()
+def fold_constant(node: ir.Node, edit: Editor) -> None:
+    """op(constants)  →  constant, within a size budget"""
+    if refine_outputs(node, edit.opset):
+        edit.touched += [reader for value in node.outputs for reader in value.consumers()]
+    inputs = [value for value in node.inputs if value is not None]
+    if not all(map(is_constant, inputs)) or node.op_type in QUANTIZATION_OPS:
+        return
+    if node.op_type in ("Identity", "Constant") and node.outputs[0].is_graph_output():
+        return  # An output needs some node to compute it.
+    if not is_pure(node) or subgraphs(node):
+        return
+    if not all(isinstance(value.type, ir.TensorType) for value in node.outputs if value.name):
+        return
+    if node.op_type not in ("Constant", *_FILTERS):
+        shapes = [static_shape(value) for value in node.outputs if value.name]
+        require(None not in shapes, "the size of the result is unknown")
+        size = sum(math.prod(shape or ()) for shape in shapes)
+        given = sum(math.prod(static_shape(value) or ()) for value in set(inputs))
+        require(size <= given + GROWTH_BUDGET, f"it would store {size:,} elements for {given:,}")
+    results = evaluate(node, edit.opset)
+    require(results is not None, "the node cannot be computed from these constants")
+    assert results is not None
+    if all(result.dtype.kind not in "OSU" for result in results):
+        edit.replace(node, *map(edit.constant, results))
+
+
+@rule("Shape", "Size")
+def fold_shape(node: ir.Node, edit: Editor) -> None:
+    """Shape(x), Size(x)  →  constant, where the sizes are known"""
+    shape = operand(node, 0).shape
+    if shape is None:
+        return
+    dims = shape.dims[attribute(node, "start") : attribute(node, "end")]
+    sizes = [dim for dim in dims if isinstance(dim, int) and dim >= 0]
+    if len(sizes) == len(dims):
+        result = sizes if node.op_type == "Shape" else math.prod(sizes)
+        edit.replace(node, edit.constant(np.array(result, np.int64)))
+
+
+@rule("If")
+def take_live_branch(node: ir.Node, edit: Editor) -> None:
+    """If(constant)  →  the nodes of the branch that runs"""
+    condition = constant(node.inputs[0])
+    if condition is None or condition.size != 1:
+        return
+    require(is_pure(node), "a branch holds a custom or random op")
+    branch: ir.Graph = attribute(node, "then_branch" if condition.item() else "else_branch")
+    results = list(branch.outputs)
+    branch.outputs.clear()
+    constants, nodes = list(branch.initializers.values()), list(branch)
+    branch.initializers.clear()
+    branch.remove(nodes)
+    # Names need only be unique within their scope, so two branches may have used the same one.
+    named: list[Any] = [*constants, *nodes, *(value for each in nodes for value in each.outputs)]
+    for each in named:
+        if each.name:
+            each.name = edit.fresh_name(each.name)
+    for value in constants:
+        edit.graph.register_initializer(value)
+    edit.adopt(nodes)
+    edit.replace(node, *results)
+
+
+@rule("CastLike")
+def resolve_cast_like(node: ir.Node, edit: Editor) -> None:
+    """CastLike(x, y)  →  Cast(x, the type of y)"""
+    dtype = operand(node, 1).dtype
+    if dtype is not None:
+        edit.replace(node, edit.op("Cast", node.inputs[0], to=int(dtype), **node.attributes))
+
+
+@rule("Range")
+def unwrap_range_bounds(node: ir.Node, edit: Editor) -> None:
+    """Range([a], b, c)  →  Range(a, b, c), since runtimes refuse the first once it is constant"""
+    given = [constant(value) for value in node.inputs]
+    wrapped = [data is not None and data.shape == (1,) for data in given]
+    if any(wrapped):
+        bounds = zip(node.inputs, given, wrapped)
+        inputs = (np.reshape(np.asarray(data), ()) if fix else x for x, data, fix in bounds)
+        edit.replace(node, edit.like(node, *inputs))
+
+
+@rule("STFT")
+def complete_stft(node: ir.Node, edit: Editor) -> None:
+    """STFT(x[batch, time])  →  STFT(x[batch, time, 1]), as only runtimes take PyTorch's form"""
+    if rank_of(node.inputs[0]) == 2:
+        signal = edit.op("Unsqueeze", node.inputs[0], np.array([2], np.int64))
+        edit.replace(node, edit.like(node, signal, *node.inputs[1:]))
+
+
+RULES = (
+    remove_dead_node,
+    unwrap_range_bounds,
+    complete_stft,
+    fold_constant,
+    settle_size,
+    fold_shape,
+    take_live_branch,
+    resolve_cast_like,
+)

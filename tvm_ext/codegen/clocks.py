@@ -1,0 +1,107 @@
+"""Each kernel's time inside the running model, where caches are as warm or cold as they will be."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+import onnx_ir as ir
+
+from ..kernels.base import Kernel, Tensor, lanes_of
+from ..kernels.tir import Builder, IndexLike, Pointer, Value
+from ..report import Report
+from ..runtime.base import Model
+from ..targets import Cpu, retarget
+from .build import from_program
+from .program import ARENA, Place, Port, Program, Step, plan
+
+_CLOCK_MONOTONIC = 1
+_PEAK_TURNS = 20_000
+_STAMP = Tensor("int64", 2)  # a timespec
+
+
+class KernelTime(NamedTuple):
+    name: str
+    description: str
+    seconds: float
+    flops: int
+    share_of_peak: float  # of the direct algorithm, so Winograd can exceed 1
+
+
+@dataclass(frozen=True)
+class _Clock(Kernel):
+    workers = 1
+
+    def emit(self, b: Builder, io: Sequence[Pointer], worker: IndexLike, step: IndexLike) -> None:
+        b.call("clock_gettime", Value.of(_CLOCK_MONOTONIC, "int32").expr, io[0].address())
+
+
+@dataclass(frozen=True)
+class _Peak(Kernel):
+    """Nothing but independent multiply-adds, on every thread."""
+
+    @property
+    def workers(self) -> int:
+        return self.cpu.threads
+
+    @property
+    def flops(self) -> int:
+        return 2 * _PEAK_TURNS * (self.cpu.registers - 4) * lanes_of(self.cpu) * self.workers
+
+    def emit(self, b: Builder, io: Sequence[Pointer], worker: IndexLike, step: IndexLike) -> None:
+        # The numbers come from memory and go back to it, so that LLVM must really compute them.
+        lanes = lanes_of(self.cpu)
+        seeds = io[0] + worker * lanes
+        half = b.keep(seeds.load(lanes).at_least(0.25).at_most(0.5))
+        totals = [b.register(half + i) for i in range(self.cpu.registers - 4)]
+        for _ in b.loop(_PEAK_TURNS):
+            for total in totals:
+                total.set(total * half + half)
+        seeds.store(sum(totals, half))
+
+
+class Timed:
+    """A model built with a clock between its kernels."""
+
+    def __init__(self, graph: ir.Graph, cpu: Cpu) -> None:
+        program = plan(graph, retarget.for_tvm(cpu))
+        self.program, self.steps = _with_clocks(program)
+        self.model: Model = from_program(self.program, cpu, Report())
+
+    def run(self, feeds: Mapping[str, np.ndarray]) -> tuple[list[np.ndarray], np.ndarray]:
+        """The model's outputs, and the seconds of each step."""
+        *outputs, stamps = self.model.run(feeds)
+        return outputs, np.diff(stamps @ np.array([10**9, 1])) / 1e9
+
+
+def _with_clocks(program: Program) -> tuple[Program, list[Step]]:
+    cpu = program.cpu
+    seeds = Tensor("float32", cpu.threads * lanes_of(cpu))
+    clock, peak = _Clock(cpu, outputs=(_STAMP,)), _Peak(cpu, outputs=(seeds,))
+    argument = len(program.inputs) + len(program.outputs)
+    # The peak comes first, where it also takes the time that the threads need to start.
+    timed = [Step("peak", peak, (Place(ARENA, program.arena_bytes),), ()), *program.steps]
+    stamps = [Step("clock", clock, (Place(argument, 16 * i),), ()) for i in range(len(timed) + 1)]
+    changed = replace(
+        program,
+        outputs=[*program.outputs, Port("stamps", (len(stamps), 2), np.dtype(np.int64))],
+        arena_bytes=program.arena_bytes + 4 * seeds.size,
+        steps=[stamps[0], *(step for pair in zip(timed, stamps[1:]) for step in pair)],
+        functions=program.functions | {k.name: k.c_function().function for k in (clock, peak)},
+    )
+    return changed, timed
+
+
+def profile(graph: ir.Graph, cpu: Cpu, seconds: float = 1.0) -> list[KernelTime]:
+    """Median times over about so many seconds of runs."""
+    timed, rng = Timed(graph, cpu), np.random.default_rng(0)
+    feeds = {port.name: rng.random(port.shape).astype(port.dtype) for port in timed.program.inputs}
+    runs = [timed.run(feeds)[1] for _ in range(3)]
+    runs = [timed.run(feeds)[1] for _ in range(int(np.clip(seconds / runs[-1].sum(), 5, 2000)))]
+    times = np.maximum(np.median(runs, axis=0), 1e-9)
+    peak = timed.steps[0].kernel.flops / np.min(runs, axis=0)[0]
+    return [
+        KernelTime(step.label, step.kernel.description, time, flops, flops / time / peak)
+        for step, time in zip(timed.steps[1:], times[1:].tolist())
+        for flops in [step.kernel.flops]
+    ]

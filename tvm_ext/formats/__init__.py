@@ -1,0 +1,1 @@
+"""Model files: reading, normalizing and writing. Nothing here needs TVM."""

@@ -1,0 +1,1 @@
+"""Relay's and Relax's operators as ONNX nodes."""

@@ -1,0 +1,1 @@
+"""TVM with Relay: 0.19 and older."""

@@ -1,0 +1,1 @@
+"""ONNX nodes as Relay or Relax calls."""

@@ -1,0 +1,5 @@
+"""Models on a board, through TVM's RPC."""
+
+from .board import Board
+
+__all__ = ["Board"]

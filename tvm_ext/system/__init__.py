@@ -1,0 +1,1 @@
+"""What lies around the package: files, signals and the installed TVM."""
