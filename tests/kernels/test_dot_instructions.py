@@ -40,7 +40,7 @@ def quantized_block(width):
 def test_integer_kernels_give_the_hosts_bits(target, width):
     model, feeds = quantized_block(width)
     compiled = tvm_ext.compile(model, target=target, threads=1)
-    like_it = described(threads=1, float_vectors=compiled.cpu.float_vectors)
+    like_it = described(threads=1, like_dsp=target.startswith("hexagon"))
     expected, _ = run_kernels(model, feeds, like_it)
     assert np.abs(expected[0].astype(int) - reference(model, feeds)[0]).max() <= 1
     assert_close(emulate(compiled).run(feeds), expected)

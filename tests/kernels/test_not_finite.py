@@ -58,7 +58,7 @@ def test_strassen(rng, cpu, transformed):
     inputs = {"x": spoiled(rng, 33, channels), "residual": [33, features]}
     body = "t = Gemm(x, w, b) y = Add(t, residual)"
     kernels = agree(*model_of(body, inputs, w=w, b=weights(features)), cpu)
-    assert kernels == ["strassen" if cpu.float_vectors else "conv"]
+    assert kernels == ["strassen" if cpu.isa.float_vectors else "conv"]
 
 
 def test_every_place_in_a_tile_raises_the_alarm(cpu, transformed):

@@ -100,7 +100,7 @@ def test_a_dsp_requantizes_residuals_and_gates_without_floats():
         again = Add(gated, xf) q = QuantizeLinear(again, sy, zy)
         qf = DequantizeLinear(q, sy, zy) m = GlobalAveragePool(qf) z = QuantizeLinear(m, sy, zy)"""
     model, feeds = model_of(body, inputs, "z", **constants)
-    dsp = described(threads=1, float_vectors=False)
+    dsp = described(threads=1, like_dsp=True)
     assert_within_a_step(model, feeds, dsp)
     layer, mean = filter(None, map(kernel_of, selected(model, dsp)[0]))
     assert not layer.layer.epilogue.term.has_floats and not mean.pieces[0].term.has_floats

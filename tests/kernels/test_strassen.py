@@ -28,7 +28,7 @@ def test_random_layers(rng, cpu, monkeypatch):
         s = Add(r, t) y = Transpose<perm=[0, 2, 3, 1]>(s)"""
     w, b = weights(features, channels, 1, 1), weights(features)
     (kernel,) = check(*model_of(body, {"given": shape}, w=w, b=b), cpu)
-    assert kernel.startswith("strassen" if cpu.float_vectors else "conv")
+    assert kernel.startswith("strassen" if cpu.isa.float_vectors else "conv")
 
 
 def test_the_error_follows_each_results_own_size():

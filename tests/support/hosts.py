@@ -12,6 +12,7 @@ from tvm_ext.formats import onnx_file
 from tvm_ext.formats.onnx_normalize import normalize
 from tvm_ext.hosts import current
 from tvm_ext.hosts.lift.lifted import Lifted
+from tvm_ext.runtime.vm import open_vm
 from tvm_ext.system.installed import HAS_RELAY
 
 
@@ -44,7 +45,7 @@ def run_module(module, feeds):
     """On the virtual machine, with the inputs in the order of `feeds`."""
     with tempfile.TemporaryDirectory() as folder:
         current.backend().build_vm(module, targets.resolve("host", 1), Path(folder))
-        return current.backend().open_vm(Path(folder))(list(feeds.values()))
+        return open_vm(Path(folder))(list(feeds.values()))
 
 
 def stock_runner(module, cpu=None):

@@ -18,15 +18,18 @@ from tvm_ext.kernels.strassen import Strassen
 from tvm_ext.kernels.window import Window
 from tvm_ext.kernels.winograd import Winograd
 from tvm_ext.report import explain
+from tvm_ext.targets.instruction_sets import HVX
 
 TYPE_NAMES = {"float32": "float", "float64": "double"}
 
 
-def described(vector_bytes=None, registers=None, threads=2, **changes):
+def described(vector_bytes=None, registers=None, threads=2, like_dsp=False, **changes):
     """The host, described as another processor. LLVM fits any vector width to the real one."""
     host = targets.resolve("host", threads)
     if vector_bytes not in (None, host.vector_bytes):
         changes = {"features": frozenset(), "vector_bytes": vector_bytes, **changes}
+    if like_dsp:
+        changes["isa"] = replace(host.isa, float_vectors=False, quirks=HVX.quirks)
     return replace(host, registers=registers or host.registers, **changes)
 
 
@@ -37,7 +40,7 @@ def some_cpu(seed):
         described(64, 32, threads=3),
         described(16, 32, l1_bytes=4096, l2_bytes=16384),
         described(threads=1),
-        described(16, 32, threads=1, float_vectors=False),
+        described(16, 32, threads=1, like_dsp=True),
     ][seed % 5]
 
 

@@ -82,7 +82,7 @@ def test_an_interrupt_is_never_lost_or_disguised(work):
 def test_the_cache_drops_a_killed_compiles_drafts_and_keeps_a_live_ones(net, tmp_path, monkeypatch):
     code = f"""
 import os
-from tvm_ext.files import atomic_output
+from tvm_ext.system.files import atomic_output
 with atomic_output({str(tmp_path / "killed")!r}) as draft:
     draft.write_text("half")
     os._exit(1)

@@ -78,7 +78,7 @@ def _first_fit(lifetimes: Sequence[Lifetime]) -> tuple[int, dict[Lifetime, int]]
 
 
 def require_arena_fits(size: int, cpu: Cpu) -> None:
-    most = _MOST_ARENA_BYTES[cpu.pointer_bits]
+    most = _MOST_ARENA_BYTES[cpu.isa.index_type.bits]
     if size > most:
         raise TvmExtError(
             f"The model's intermediate tensors would take {size / _GIB:,.1f} GiB, and the limit "

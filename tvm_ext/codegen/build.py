@@ -71,12 +71,13 @@ def emit(module: Any, cpu: Cpu, form: Form = "o") -> bytes:
     """The machine code of one of TVM's LLVM modules."""
     with tempfile.TemporaryDirectory(prefix="tvm-ext-") as name:
         folder = Path(name)
-        if retarget.for_tvm(cpu) is cpu:
+        stand_in = cpu.isa.toolchain.stand_in
+        if stand_in is None:
             _write(module, folder / f"code.{form}")
         else:
             _write(module, text := folder / "code.ll")
             text.write_text(retarget.without_target(text.read_text()))
-            toolchain.compile_object(cpu, folder, text.name, *retarget.FLAGS, form=form)
+            toolchain.compile_object(cpu, folder, text.name, *stand_in.flags, form=form)
         return (folder / f"code.{form}").read_bytes()
 
 

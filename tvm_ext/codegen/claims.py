@@ -21,11 +21,6 @@ YIELD = "tvm_ext_yield"  # the runtime's: it lets another thread have this core
 _NO_PART = -1
 # Tens of microseconds. After so long, the awaited thread may be one that needs this core.
 _POLLS_BEFORE_YIELDING = 4000
-_PAUSES = {
-    "x86_64": ("llvm.x86.sse2.pause", "", ""),
-    "aarch64": ("llvm.aarch64.hint", "i32", "i32 1"),
-    "arm": ("llvm.arm.hint", "i32", "i32 1"),
-}
 # TIR has no atomic operations on a CPU.
 _ATOMICS = """
 define i32 @tvm_ext_read(ptr %word) {
@@ -123,7 +118,8 @@ def _await_more_than(b: Builder, word: Pointer, stamp: Value) -> None:
 
 def _pause(cpu: Cpu) -> str:
     """Tells the core that this is a wait, where it has an instruction for that."""
-    name, types, arguments = _PAUSES.get(cpu.arch, ("llvm.donothing", "", ""))
+    name, hint = cpu.isa.pause
+    types, arguments = ("", "") if hint is None else ("i32", f"i32 {hint}")
     return f"""
 declare void @{name}({types})
 define i32 @tvm_ext_pause() {{

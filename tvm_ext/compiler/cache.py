@@ -6,7 +6,6 @@ import os
 import shutil
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
-from dataclasses import asdict
 from functools import cache
 from importlib import import_module
 from pathlib import Path
@@ -92,7 +91,7 @@ def _key(source: Any, options: Mapping[str, Any]) -> str | None:
     if not _is_built_in(profile) or not isinstance(records, str | os.PathLike | None):
         return None
     cpu = options["cpu"]
-    settings = {**options, "cpu": asdict(cpu) | {"features": sorted(cpu.features)}}
+    settings = {**options, "cpu": cpu.to_json()}
     try:
         parts = [_tools(), repr(settings), *_model_digests(source)]
         parts += [os.environ.get("CC", ""), *([] if records is None else _digests(Path(records)))]

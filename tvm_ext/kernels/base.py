@@ -102,7 +102,7 @@ class Tunable(Kernel):
 
 def lanes_of(cpu: Cpu, integer: bool = False) -> int:
     """32-bit elements in a vector register."""
-    return cpu.vector_bytes // 4 if integer or cpu.float_vectors else 1
+    return cpu.vector_bytes // 4 if integer or cpu.isa.float_vectors else 1
 
 
 def ceil_div(a: int, b: int) -> int:

@@ -143,7 +143,7 @@ class _Nest:
         strides = {access.strides[piece.vector_axis] for access in (*piece.operands, piece.output)}
         gathers = any(term.op == LOAD and term.args for term in piece.term.walk())
         chained = self.reductions or piece.term.cost >= LONG_CHAIN
-        if chained and strides <= {0, 1} and not gathers and b.cpu.float_vectors:
+        if chained and strides <= {0, 1} and not gathers and b.cpu.isa.float_vectors:
             self.widest *= INTERLEAVED
 
     def widths(self, extent: int) -> list[int]:

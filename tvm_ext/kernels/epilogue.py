@@ -27,7 +27,7 @@ def numbered(
 
     Unrolled, a DSP's long fixed-point epilogues take minutes to compile.
     """
-    if b.cpu.float_vectors or tile[0][0].dtype == "float32":
+    if b.cpu.isa.float_vectors or tile[0][0].dtype == "float32":
         yield list(enumerate(tile))
         return
     dtype, lanes, width = tile[0][0].dtype, tile[0][0].lanes, len(tile[0])
@@ -64,7 +64,7 @@ class Epilogue:
         ]
 
     def values(self, b: Builder, results: Sequence[Result]) -> Iterator[tuple[Result, Value]]:
-        size = INTERLEAVED if self.term.cost >= LONG_CHAIN and b.cpu.float_vectors else 1
+        size = INTERLEAVED if self.term.cost >= LONG_CHAIN and b.cpu.isa.float_vectors else 1
         ordered = sorted(results, key=lambda result: -result.total.lanes)
         for lanes, alike in itertools.groupby(ordered, lambda result: result.total.lanes):
             waiting = list(alike)
@@ -78,7 +78,7 @@ class Epilogue:
     def _together(self, b: Builder, group: Sequence[Result]) -> list[Value]:
         pixel, first, total = group[0]
         lanes = total.lanes
-        if lanes > 1 and self.term.has_floats and not b.cpu.float_vectors:
+        if lanes > 1 and self.term.has_floats and not b.cpu.isa.float_vectors:
             # A real loop: LLVM would unroll the lanes, into more code than it can compile.
             totals, results = (b.scratch(each.dtype, lanes) for each in (total, self.term))
             totals.store(total)
@@ -88,7 +88,9 @@ class Epilogue:
             return [b.keep(results.load(lanes))]
 
         # A DSP computes whole registers only; LLVM would take anything narrower lane by lane.
-        width = lanes if b.cpu.float_vectors or lanes == 1 else max(lanes, lanes_of(b.cpu, True))
+        width = (
+            lanes if b.cpu.isa.float_vectors or lanes == 1 else max(lanes, lanes_of(b.cpu, True))
+        )
 
         def widened(value: Value) -> Value:
             if value.lanes in (1, width):

@@ -14,6 +14,8 @@ from ..targets import Cpu
 
 VERSION = 1
 
+RecordsLike = PathLike
+
 # By layer: the "choice", if one beat the default, and those "tried".
 Records = dict[str, dict[str, Any]]
 

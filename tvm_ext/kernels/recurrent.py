@@ -301,7 +301,7 @@ class _Run:
         new = old | {HIDDEN: self.state(HIDDEN, turn + 1, row)}
         length = cell.lengths.at(io, [sample]).load().cast(b.index_type) if cell.lengths else None
         lanes = math.gcd(self.units // self.tiling.lanes, INTERLEAVED) * self.tiling.lanes
-        for offset, width in vectors(b, self.units, lanes if b.cpu.float_vectors else 1):
+        for offset, width in vectors(b, self.units, lanes if b.cpu.isa.float_vectors else 1):
             unit = self.unit + offset
             loaded = {name: (pointer + unit).load(width) for name, pointer in old.items()}
             for position, name in enumerate(cell.constants):

@@ -3,7 +3,7 @@
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from typing import Any, ClassVar
 
 import ml_dtypes  # noqa: F401  (it teaches NumPy names such as "bfloat16")
@@ -69,7 +69,7 @@ class Model(ABC):
         details, sections = self.contents()
         header = {
             "kind": self.kind,
-            "cpu": {**asdict(self.cpu), "features": sorted(self.cpu.features)},
+            "cpu": self.cpu.to_json(),
             "inputs": [[spec.name, spec.shape, spec.dtype.name] for spec in self.inputs],
             "outputs": [[spec.name, spec.shape, spec.dtype.name] for spec in self.outputs],
             "events": [vars(event) for event in self.report.events],

@@ -30,7 +30,7 @@ def qemu_command(cpu: Cpu) -> list[str]:
             "`sudo apt install qemu-user` or `sudo dnf install qemu-user`."
         )
     command = [qemu, "-s", str(_STACK_BYTES)]
-    if cpu.arch in ("aarch64", "arm", "x86_64"):
+    if cpu.isa.toolchain.qemu_takes_cpu:
         # The very core where QEMU has it, so that an instruction which it lacks is caught.
         known = subprocess.run([qemu, "-cpu", "help"], capture_output=True, text=True).stdout
         is_stock = cpu.mcpu in known.split() and all(
@@ -44,7 +44,7 @@ def link_runner(cpu: Cpu, folder: Path, objects: Sequence[str], libc: bool = Fal
     """A program around objects that define `call_model`. `folder` must hold their sizes.h."""
     copy_sources(folder, "runner.c", "bare.c")
     objects = [toolchain.compile_object(cpu, folder, "runner.c"), *objects]
-    if not libc and cpu.arch in ("aarch64", "hexagon") and not toolchain.is_native(cpu):
+    if not libc and cpu.isa.toolchain.starts_bare and not toolchain.is_native(cpu):
         bare = toolchain.compile_object(cpu, folder, "bare.c")
         if program := toolchain.link_bare(cpu, folder, [bare, *objects]):
             return program

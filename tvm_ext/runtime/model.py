@@ -19,10 +19,7 @@ def is_saved_model(path: PathLike) -> bool:
 def read(path: PathLike) -> Model:
     """Open a saved model for any target, to send it to a board or an emulator."""
     header, sections = container.read(path)
-    fields = header["cpu"]
-    cpu = Cpu(
-        **fields | {"mattr": tuple(fields["mattr"]), "features": frozenset(fields["features"])}
-    )
+    cpu = Cpu.from_json(header["cpu"])
     inputs, outputs = (
         [
             TensorSpec(name, None if shape is None else tuple(shape), np.dtype(dtype))

@@ -63,7 +63,7 @@ class VmModel(Model):
         with tempfile.TemporaryDirectory(prefix="tvm-ext-") as folder:
             for name in self._files.keys() & _FILES:
                 (Path(folder) / name).write_bytes(self._files[name])
-            return (_open_relay if HAS_RELAY else _open_relax)(Path(folder))
+            return open_vm(Path(folder))
 
     def contents(self) -> tuple[dict[str, Any], dict[str, Any]]:
         return {"tvm": _tvm_build(), "has_own_pool": self._has_own_pool}, self._files
@@ -84,6 +84,10 @@ class VmModel(Model):
                 f"{_tvm_build()}. Compile it again here."
             )
         return cls(cpu, inputs, outputs, report, sections, details.get("has_own_pool", False))
+
+
+def open_vm(folder: Path) -> Callable[[list[np.ndarray]], list[np.ndarray]]:
+    return _open_relay(folder) if HAS_RELAY else _open_relax(folder)
 
 
 def _open_relay(folder: Path) -> Callable[[list[np.ndarray]], list[np.ndarray]]:

@@ -2,57 +2,39 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Any
+from typing import TypedDict
+
+from ..dtypes import DType
+from .instruction_sets import instruction_set
+from .isa import DotInstruction, InstructionSet
 
 KIB = 1024
 
-# The instruction sets that generated code may rely on: LLVM's name, and Linux's in /proc/cpuinfo.
-INSTRUCTION_SETS: dict[str, dict[str, str]] = {
-    "x86_64": {
-        "sse2": "sse2",
-        "ssse3": "ssse3",
-        "sse4.1": "sse4_1",
-        "sse4.2": "sse4_2",
-        "sse4a": "sse4a",
-        "avx": "avx",
-        "avx2": "avx2",
-        "fma": "fma",
-        "f16c": "f16c",
-        "bmi": "bmi1",
-        "bmi2": "bmi2",
-        "gfni": "gfni",
-        "avxvnni": "avx_vnni",
-        "avx512f": "avx512f",
-        "avx512bw": "avx512bw",
-        "avx512cd": "avx512cd",
-        "avx512dq": "avx512dq",
-        "avx512vl": "avx512vl",
-        "avx512vbmi": "avx512vbmi",
-        "avx512vbmi2": "avx512_vbmi2",
-        "avx512vnni": "avx512_vnni",
-        "avx512bf16": "avx512_bf16",
-        "avx512fp16": "avx512_fp16",
-    },
-    "aarch64": {
-        "neon": "asimd",
-        "fullfp16": "asimdhp",
-        "rdm": "asimdrdm",
-        "dotprod": "asimddp",
-        "i8mm": "i8mm",
-        "bf16": "bf16",
-        "sve": "sve",
-        "sve2": "sve2",
-    },
-    "arm": {"neon": "neon", "vfp4": "vfpv4"},
-}
+TvmTarget = dict[str, str | int | list[str]]
+
+
+class CpuJson(TypedDict):
+    """A `Cpu` as saved models hold it."""
+
+    name: str
+    arch: str
+    triple: str
+    mcpu: str
+    mattr: list[str]
+    features: list[str]
+    vector_bytes: int
+    registers: int
+    l1_bytes: int
+    l2_bytes: int
+    threads: int
 
 
 @dataclass(frozen=True)
 class Cpu:
-    """A CPU or DSP. Tiles are computed from these figures alone."""
+    """A CPU or DSP. Kernels and their tiles follow from this description alone."""
 
     name: str
-    arch: str
+    isa: InstructionSet
     triple: str
     mcpu: str
     mattr: tuple[str, ...]
@@ -62,17 +44,67 @@ class Cpu:
     l1_bytes: int
     l2_bytes: int
     threads: int
-    float_vectors: bool = True
-    pointer_bits: int = 64
 
-    def tvm_target(self) -> dict[str, Any]:
+    @property
+    def arch(self) -> str:
+        return self.isa.arch
+
+    @property
+    def dots(self) -> list[DotInstruction]:
+        """Those of its instruction set that this processor has, at its width."""
+        return [
+            dot
+            for dot in self.isa.dots
+            if dot.feature in self.features and dot.vector_bytes == self.vector_bytes
+        ]
+
+    @property
+    def fuses_multiply_add(self) -> bool:
+        return self.isa.fused_multiply_add in self.features
+
+    def lanes(self, dtype: DType) -> int:
+        """Elements that one instruction computes. Every type is computed in 32-bit lanes."""
+        return 1 if dtype.is_float and not self.isa.float_vectors else self.vector_bytes // 4
+
+    def tvm_target(self) -> TvmTarget:
         """The form of target that both TVMs accept."""
-        target: dict[str, Any] = {"kind": "llvm", "mtriple": self.triple, "mcpu": self.mcpu}
+        target: TvmTarget = {"kind": "llvm", "mtriple": self.triple, "mcpu": self.mcpu}
         if self.mattr:
             target["mattr"] = list(self.mattr)
         if self.triple.endswith("hf"):
             target["mfloat-abi"] = "hard"
         return {**target, "num-cores": self.threads}
+
+    def to_json(self) -> CpuJson:
+        return CpuJson(
+            arch=self.arch,
+            name=self.name,
+            triple=self.triple,
+            mcpu=self.mcpu,
+            mattr=list(self.mattr),
+            features=sorted(self.features),
+            vector_bytes=self.vector_bytes,
+            registers=self.registers,
+            l1_bytes=self.l1_bytes,
+            l2_bytes=self.l2_bytes,
+            threads=self.threads,
+        )
+
+    @staticmethod
+    def from_json(saved: CpuJson) -> "Cpu":
+        return Cpu(
+            isa=instruction_set(saved["arch"], saved["features"]),
+            name=saved["name"],
+            triple=saved["triple"],
+            mcpu=saved["mcpu"],
+            mattr=tuple(saved["mattr"]),
+            features=frozenset(saved["features"]),
+            vector_bytes=saved["vector_bytes"],
+            registers=saved["registers"],
+            l1_bytes=saved["l1_bytes"],
+            l2_bytes=saved["l2_bytes"],
+            threads=saved["threads"],
+        )
 
 
 def arch_of(triple: str) -> str:
@@ -96,28 +128,19 @@ def describe(
     l2_bytes: int = 256 * KIB,
     threads: int = 1,
 ) -> Cpu:
-    """A `Cpu` whose vector registers follow from its architecture and instruction sets."""
-    arch, features = arch_of(triple), frozenset(features)
-    if "hvx" in features:
-        vector_bytes, registers = 128, 32
-    elif "avx512f" in features:
-        vector_bytes, registers = 64, 32
-    elif "avx" in features:
-        vector_bytes, registers = 32, 16
-    else:
-        vector_bytes, registers = 16, 32 if arch == "aarch64" else 16
+    """A `Cpu` whose vector registers follow from its architecture and features."""
+    features = frozenset(features)
+    isa = instruction_set(arch_of(triple), features)
     return Cpu(
         name=name,
-        arch=arch,
+        isa=isa,
         triple=triple,
         mcpu=mcpu,
         mattr=tuple(mattr),
         features=features,
-        vector_bytes=vector_bytes,
-        registers=registers,
+        vector_bytes=isa.vector_bytes,
+        registers=isa.registers,
         l1_bytes=l1_bytes,
         l2_bytes=l2_bytes,
         threads=threads,
-        float_vectors=arch != "hexagon",
-        pointer_bits=64 if "64" in arch else 32,
     )

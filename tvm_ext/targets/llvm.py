@@ -6,16 +6,18 @@ import shlex
 from collections.abc import Mapping
 from dataclasses import replace
 from functools import cache
+from types import ModuleType
 from typing import Any
 
 from ..errors import TvmExtError, suggest
 from . import machine
 from .cores import default_threads
-from .cpu import INSTRUCTION_SETS, KIB, Cpu, arch_of, describe
+from .cpu import KIB, Cpu, arch_of, describe
+from .instruction_sets import instruction_set
 from .named import NAMED, hexagon
 
 
-def _tvm() -> Any:
+def _tvm() -> ModuleType:
     try:
         import tvm
     except ImportError as error:
@@ -38,7 +40,7 @@ def _features(triple: str, mcpu: str, mattr: list[str]) -> frozenset[str]:
     tvm = _tvm()
     target = tvm.target.Target({"kind": "llvm", "mtriple": triple, "mcpu": mcpu, "mattr": mattr})
     found = {str(name) for name in tvm.target.codegen.llvm_get_cpu_features(target)}
-    return frozenset(found & INSTRUCTION_SETS.get(arch_of(triple), {}).keys())
+    return frozenset(found & instruction_set(arch_of(triple)).known_features.keys())
 
 
 def host() -> Cpu:
@@ -65,7 +67,7 @@ def _host() -> Cpu:
     )
 
 
-def _options_in(text: str) -> dict[str, Any]:
+def _options_in(text: str) -> dict[str, object]:
     """Read JSON, a TVM tag, or the `llvm -mcpu=...` form, which newer TVMs no longer parse."""
     try:
         if text.startswith("{"):
@@ -81,7 +83,7 @@ def _options_in(text: str) -> dict[str, Any]:
             raise TvmExtError(
                 f"Unknown target {kind!r}. {hint} `tvm-ext targets` lists them."
             ) from error
-    options: dict[str, Any] = {"kind": kind}
+    options: dict[str, object] = {"kind": kind}
     key = ""
     for word in words:
         if word.startswith("-"):
@@ -94,7 +96,7 @@ def _options_in(text: str) -> dict[str, Any]:
     return options
 
 
-def from_tvm(target: Any) -> Cpu:
+def from_tvm(target: object) -> Cpu:
     """Describe a TVM target given as text, a dict or a `tvm.target.Target`."""
     if isinstance(target, str):
         options = _options_in(target)
@@ -123,10 +125,7 @@ def from_tvm(target: Any) -> Cpu:
     if mcpu == "native" and arch == machine.arch():
         return host()
     _check_known(triple, mcpu)
-    given = options.get("mattr") or []
-    mattr = [str(name) for name in (given.split(",") if isinstance(given, str) else given)]
-    if not all(re.fullmatch(r"[+-][\w.-]+", name) for name in mattr):
-        raise TvmExtError(f"Cannot read mattr {mattr}. Write each like +neon or -avx512f.")
+    mattr = _attributes(options.get("mattr") or [])
     cores = str(options.get("num-cores", default_threads() if arch == machine.arch() else 1))
     if not cores.isdecimal() or int(cores) < 1:
         raise TvmExtError(f"num-cores must be a whole number above 0, not {cores!r}.")
@@ -141,6 +140,14 @@ def from_tvm(target: Any) -> Cpu:
         l2_bytes=alike[0].l2_bytes if alike else 256 * KIB,
         threads=int(cores),
     )
+
+
+def _attributes(given: Any) -> list[str]:
+    names = given.split(",") if isinstance(given, str) else given
+    mattr = [str(name) for name in names]
+    if not all(re.fullmatch(r"[+-][\w.-]+", name) for name in mattr):
+        raise TvmExtError(f"Cannot read mattr {mattr}. Write each like +neon or -avx512f.")
+    return mattr
 
 
 def _check_known(triple: str, mcpu: str) -> None:

@@ -6,7 +6,8 @@ import re
 from functools import cache
 from pathlib import Path
 
-from .cpu import INSTRUCTION_SETS, KIB, arch_of
+from .cpu import KIB, arch_of
+from .instruction_sets import instruction_set
 
 _CPUS = Path("/sys/devices/system/cpu")
 
@@ -27,7 +28,7 @@ def features_in(cpuinfo: str, architecture: str) -> frozenset[str] | None:
     """LLVM's names for the instruction sets in a /proc/cpuinfo, or None if it lists none."""
     line = re.search(r"^(?:flags|Features)\s*:(.*)$", cpuinfo, re.MULTILINE)
     flags = set(line[1].split()) if line else set()
-    known = INSTRUCTION_SETS.get(architecture, {})
+    known = instruction_set(architecture).known_features
     return frozenset(name for name, flag in known.items() if flag in flags) or None
 
 

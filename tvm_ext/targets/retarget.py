@@ -1,7 +1,7 @@
-"""Hexagon code from a TVM whose LLVM may have no Hexagon backend.
+"""Code for a processor that TVM's own LLVM may have no backend for, such as Hexagon.
 
-TVM writes unoptimized LLVM IR for 32-bit ARM, which lays out every type that kernels use as
-Hexagon does. With its mentions of ARM removed, Zig's LLVM optimizes and compiles it for the DSP.
+TVM writes unoptimized LLVM IR for the instruction set's stand-in. With every mention of that
+removed, Zig's LLVM optimizes and compiles it for the real processor.
 Both TVMs take this route, so they give the same code.
 """
 
@@ -10,26 +10,6 @@ from dataclasses import replace
 
 from .cpu import Cpu
 
-_BACKEND_OPTIONS = (
-    # It would turn loops into calls to the Hexagon SDK's runtime library.
-    "-disable-memmove-idiom",
-    # Scalar clean-ups whose time grows with the square of a block, and unrolled tiles are long.
-    "-hexagon-insert=false",
-    "-hexagon-bit=false",
-    "-hexagon-mux=false",
-    "-hexagon-cext=false",
-    "-hexagon-loop-resched=false",
-    "-hexagon-opt-spill=false",
-    "-rdf-opt=false",
-    "-disable-hexagon-amodeopt",
-    "-enable-pipeliner=false",
-)
-FLAGS = (
-    "-Wno-override-module",
-    "-ffp-contract=fast",
-    *(word for option in _BACKEND_OPTIONS for word in ("-mllvm", option)),
-)
-
 _TARGET_LINE = re.compile(
     r'^(?:target (?:triple|datalayout) = .*|module asm ".arm")$', re.MULTILINE
 )
@@ -37,10 +17,11 @@ _TARGET_ATTRIBUTE = re.compile(r'"(?:target-cpu|target-features)"="[^"]*"')
 
 
 def for_tvm(cpu: Cpu) -> Cpu:
-    """`cpu` itself, or for Hexagon a copy that differs only in its `tvm_target()`."""
-    if cpu.arch != "hexagon":
+    """`cpu` itself, or a copy that differs only in its `tvm_target()`."""
+    stand_in = cpu.isa.toolchain.stand_in
+    if stand_in is None:
         return cpu
-    return replace(cpu, triple="armv7a-unknown-linux-gnueabi", mcpu="cortex-a7", mattr=())
+    return replace(cpu, triple=stand_in.triple, mcpu=stand_in.mcpu, mattr=())
 
 
 def without_target(llvm_ir: str) -> str:

@@ -40,8 +40,7 @@ def _zig_cc(cpu: Cpu, static: bool) -> list[str]:
             f"Shared libraries and threads need Linux with glibc or musl, not {cpu.triple}. Use "
             "--standalone without --threads, and link that library with the system's own tools."
         )
-    # Zig builds its C library once for each CPU, so all of an architecture share the baseline.
-    mcpu = "hexagonv66" if cpu.arch == "hexagon" else "baseline"
+    mcpu = cpu.isa.toolchain.baseline_mcpu
     return [_zig(), "cc", "-target", f"{cpu.arch}-linux-{libc}", f"-mcpu={mcpu}"]
 
 
@@ -80,8 +79,7 @@ def compile_object(cpu: Cpu, folder: Path, source: str, *flags: str, form: Form 
     else:
         headers = Path(_zig()).with_name("lib") / "include"
         compiler = [_zig(), "clang", f"--target={cpu.triple}", "-isystem", str(headers)]
-        if cpu.arch == "hexagon":
-            compiler += [f"-mcpu={cpu.mcpu}", "-mhvx", "-mhvx-length=128b"]
+        compiler += [flag.format(mcpu=cpu.mcpu) for flag in cpu.isa.toolchain.clang_flags]
     output, stage = f"{Path(source).stem}.{form}", "-c" if form == "o" else "-S"
     _run([*compiler, "-O2", "-fPIC", "-ffreestanding", *flags, stage, source, "-o", output], folder)
     return output

@@ -66,7 +66,7 @@ def _spread(schedule: Any, block: Any, cpu: Any) -> None:
 def _lanes(block: Any, length: int | None, cpu: Any) -> int:
     """The widest vector that divides the loop and fits a register."""
     dtypes = {str(region.source.dtype) for region in (*block.reads, *block.writes)}
-    if length is None or not cpu.float_vectors or "bool" in dtypes:
+    if length is None or not cpu.isa.float_vectors or "bool" in dtypes:
         return 1
     most = cpu.vector_bytes // 4
     return max(n for n in range(1, most + 1) if length % n == 0)

@@ -82,9 +82,9 @@ def _stock_settings(vectorize: bool = True) -> Iterator[None]:
 
 
 def _target(cpu: Any) -> Any:
-    keys = {"keys": ["arm_cpu", "cpu"]} if cpu.arch in ("aarch64", "arm") else {}
+    keys = {"keys": list(cpu.isa.toolchain.tvm_keys)} if cpu.isa.toolchain.tvm_keys else {}
     # Hexagon's stand-in is an ARM target, so a module's own kernels need to be told.
-    model = {"model": cpu.name.replace("-", "")} if cpu.arch == "hexagon" else {}
+    model = {"model": cpu.name.replace("-", "")} if cpu.isa.toolchain.stand_in else {}
     return tvm.target.Target({**cpu.tvm_target(), **keys, **model})
 
 

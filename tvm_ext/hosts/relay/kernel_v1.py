@@ -62,7 +62,7 @@ class _SavedKernel(Kernel):
             buffers.append(tir.decl_buffer(body.extents, body.dtype, data=body.buffer_var))
             scratch_bytes.append(int(body.extents[0]) * size_of(str(body.dtype)))
             body = body.body
-        scalars = [tir.Var(name, f"int{self.cpu.pointer_bits}") for name in ("worker", "step")]
+        scalars = [tir.Var(name, self.cpu.isa.index_type.name) for name in ("worker", "step")]
         for scalar, kind in zip(scalars, (tir.ForKind.PARALLEL, tir.ForKind.SERIAL)):
             if kind in self._loops:
                 variable = self._loops[kind].loop_var

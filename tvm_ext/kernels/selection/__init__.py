@@ -1,18 +1,22 @@
 """Maps a graph onto kernels: fusion, memory layout, and each layer's tiles and algorithm."""
 
 from functools import partial
+from typing import Literal, get_args
 
 from ...errors import TvmExtError, suggest
 from ...graph import GraphPass
 from ...system.files import PathLike
 from ...targets import Cpu
-from ..records import load_choices
+from ..records import RecordsLike, load_choices
 from .driver import NAME, select
 
-PRECISIONS = ("fp32", "bf16")
+Precision = Literal["fp32", "bf16"]
+PRECISIONS = get_args(Precision)
 
 
-def select_kernels(cpu: Cpu, precision: str = "fp32", choices: PathLike | None = None) -> GraphPass:
+def select_kernels(
+    cpu: Cpu, precision: str = "fp32", choices: RecordsLike | None = None
+) -> GraphPass:
     """`choices` is a folder of tuning records."""
     if precision not in PRECISIONS:
         raise TvmExtError(f"Unknown precision {precision!r}. {suggest(precision, PRECISIONS)}")

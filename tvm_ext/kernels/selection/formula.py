@@ -87,7 +87,7 @@ class Formula:
 
     def finished(self, term: Term, largest_total: float = math.inf, addends: int = 1) -> Term:
         """The formula in the form that the target can vectorize."""
-        if self.lowering and not self.lowering.cpu.float_vectors:
+        if self.lowering and not self.lowering.cpu.isa.float_vectors:
             term, views = without_floats(term, self.views, largest_total, addends)
             self.views = list(views)
         return term

@@ -190,7 +190,7 @@ def _global_mean(lowering: Lowering, value: ir.Value) -> ir.Node | None:
     spatial = tuple(range(2, len(shape_of(value))))
     *rows, columns = shape_of(value)[2:]
     tiles = math.prod(rows) * ceil_div(columns, USUAL_TILE)
-    if not lowering.cpu.float_vectors or tiles > MOST_SUMMED_TILES:
+    if not lowering.cpu.isa.float_vectors or tiles > MOST_SUMMED_TILES:
         return None
     for reader in lowering.readers(value):
         if (

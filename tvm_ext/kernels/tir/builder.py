@@ -80,7 +80,7 @@ class Builder:
 
     def __init__(self, cpu: Cpu) -> None:
         self.cpu = cpu
-        self.index_type = f"int{cpu.pointer_bits}"
+        self.index_type = cpu.isa.index_type.name
         self.scratch_buffers: list[tuple[Any, int]] = []  # with their sizes in bytes
         # A block holds statements, and bindings that wrap the statements after them.
         self._blocks: list[list[Any]] = [[]]
