@@ -1,13 +1,13 @@
 """The graph that every host shares: questions, edits and the rewrite driver."""
 
-from .editor import Editor
+from .editor import Editor, drop_unread_initializers
+from .ops import is_pure
 from .query import (
     attribute,
     constant,
     consumers,
     dtype_of,
     is_op,
-    is_pure,
     is_shared,
     opset_of,
     producer,
@@ -25,6 +25,7 @@ __all__ = [
     "attribute",
     "constant",
     "consumers",
+    "drop_unread_initializers",
     "dtype_of",
     "is_op",
     "is_pure",

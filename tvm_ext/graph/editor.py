@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
-from .query import is_pure, opset_of, subgraphs, use_count
+from .ops import is_pure
+from .query import is_read, opset_of, subgraphs, use_count
 from .shapes import infer_outputs
 
 Operand = ir.Value | np.ndarray | np.generic | None
@@ -182,7 +183,7 @@ class Editor:
     def _remove_dead(self, candidates: list[ir.Node]) -> None:
         while candidates:
             node = candidates.pop()
-            alive = any(use_count(value) or value.is_graph_output() for value in node.outputs)
+            alive = any(map(is_read, node.outputs))
             if alive or node.graph is not self.graph or not is_pure(node):
                 continue
             inputs = [*node.inputs, *_detach_subgraphs(node)]
@@ -203,10 +204,16 @@ class Editor:
             if use_count(value) == 1:
                 self.touched += value.consumers()
             return [source]
-        unread = not (use_count(value) or value.is_graph_output() or value.is_graph_input())
-        if unread and self.graph.initializers.get(str(value.name)) is value:
-            del self.graph.initializers[str(value.name)]
+        drop_unread_initializers(self.graph, [value])
         return []
+
+
+def drop_unread_initializers(graph: ir.Graph, among: Iterable[ir.Value] | None = None) -> None:
+    """Delete the initializers that nothing reads and that are no input, of all or of `among`."""
+    for value in list(graph.initializers.values() if among is None else among):
+        is_needed = is_read(value) or value.is_graph_input()
+        if not is_needed and graph.initializers.get(str(value.name)) is value:
+            del graph.initializers[str(value.name)]
 
 
 def _detach_subgraphs(node: ir.Node) -> list[ir.Value | None]:

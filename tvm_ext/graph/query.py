@@ -13,17 +13,10 @@ OPAQUE_DOMAIN = "tvm_ext.opaque"
 # The newest opset whose schemas the installed onnx has. A model may have a later one.
 INSTALLED_OPSET = onnx.defs.onnx_opset_version()
 
+# One size of a shape. A symbolic one has a name, or is not known at all.
+Dim = int | ir.SymbolicDim
+
 _GRAPH = ir.AttributeType.GRAPH
-_RANDOM_OPS = frozenset(
-    {
-        "Bernoulli",
-        "Multinomial",
-        "RandomNormal",
-        "RandomNormalLike",
-        "RandomUniform",
-        "RandomUniformLike",
-    }
-)
 
 
 def is_op(node: ir.Node | None, *op_types: str) -> bool:
@@ -31,14 +24,9 @@ def is_op(node: ir.Node | None, *op_types: str) -> bool:
     return node is not None and node.op_type in op_types and node.domain == ""
 
 
-def is_pure(node: ir.Node) -> bool:
-    """Whether the node is known to be a function of its inputs, so it may be copied or dropped."""
-    if node.domain != "" or node.op_type in _RANDOM_OPS:
-        return False
-    if node.op_type == "Dropout" and len(node.inputs) > 2 and node.inputs[2] is not None:
-        training = constant(node.inputs[2])
-        return training is not None and not training.any()
-    return all(is_pure(inner) for graph in subgraphs(node) for inner in graph)
+def label_of(node: ir.Node) -> str:
+    """What to call a node in a report."""
+    return node.name or next((v.name for v in node.outputs if v.name), None) or node.op_type
 
 
 def subgraphs(node: ir.Node) -> list[ir.Graph]:
@@ -54,7 +42,8 @@ def reads(node: ir.Node) -> list[ir.Value]:
     return found
 
 
-def attribute(node: ir.Node, name: str, default: Any = None) -> Any:
+def attribute(node: ir.Node, name: str, default: object = None) -> Any:
+    """An attribute's value, whose type the op's schema gives."""
     found = node.attributes.data.get(name)
     return default if found is None else found.value
 
@@ -79,7 +68,7 @@ def constant(value: ir.Value | None) -> np.ndarray | None:
 
 
 def is_constant(value: ir.Value | None) -> bool:
-    """Like `constant`, without reading the data."""
+    """Whether `constant` would give data, without reading them."""
     return value is not None and value.const_value is not None and not value.is_graph_input()
 
 
@@ -91,6 +80,15 @@ def static_shape(value: ir.Value | None) -> tuple[int, ...] | None:
         if not isinstance(dim, int) or dim < 0:
             return None
     return dims  # type: ignore[return-value]
+
+
+def axis_size(value: ir.Value | None, axis: int) -> int | None:
+    """The size of one axis, or None if it is not fixed or the value has no such axis."""
+    shape = None if value is None else value.shape
+    if shape is None or not -len(shape) <= axis < len(shape):
+        return None
+    size = shape[axis]
+    return size if isinstance(size, int) and size >= 0 else None
 
 
 def rank_of(value: ir.Value | None) -> int | None:
@@ -122,6 +120,11 @@ def use_count(value: ir.Value) -> int:
     return len(value._uses)
 
 
+def is_read(value: ir.Value) -> bool:
+    """Whether a node reads the value, or the caller does as a graph output."""
+    return bool(use_count(value)) or value.is_graph_output()
+
+
 def is_shared(value: ir.Value) -> bool:
     """Whether more than one node reads the value, counting the caller if it is a graph output."""
     first = None
@@ -150,7 +153,7 @@ def ints_of(node: ir.Node, name: str, index: int) -> list[int] | None:
     return None if data is None else data.reshape(-1).tolist()
 
 
-def slices_of(node: ir.Node, shape: Sequence[Any]) -> tuple[slice, ...] | None:
+def slices_of(node: ir.Node, shape: Sequence[Dim]) -> tuple[slice, ...] | None:
     """A Slice of a tensor of this shape as a NumPy index, or None if it is not constant."""
     names = ("starts", "ends", "axes", "steps")
     starts, ends, axes, steps = (ints_of(node, name, i) for i, name in enumerate(names, 1))
@@ -158,11 +161,9 @@ def slices_of(node: ir.Node, shape: Sequence[Any]) -> tuple[slice, ...] | None:
         return None
     index = [slice(None)] * len(shape)
     for axis, start, end, step in zip(axes or range(len(starts)), starts, ends, steps or repeat(1)):
-        if step < 0 and isinstance(shape[axis], int):
-            # Going backwards, ONNX clamps the start to the first element, where NumPy gives none.
-            start = max(start, -shape[axis])
-            # ONNX Runtime reads the largest integer as "to the end" in either direction.
-            end = -shape[axis] - 1 if end in (2**31 - 1, 2**63 - 1) else end
+        if step < 0 and isinstance(size := shape[axis], int):
+            start = max(start, -size)
+            end = -size - 1 if end in (2**31 - 1, 2**63 - 1) else end
         index[axis] = slice(start, end, step)
     return tuple(index)
 

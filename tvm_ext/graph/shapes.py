@@ -1,4 +1,4 @@
-"""Types and shapes of one node's outputs, from ONNX's own inference and `roundings.py`."""
+"""Types and shapes of one node's outputs, from ONNX's own inference and `ops/roundings.py`."""
 
 from contextlib import suppress
 from functools import cache, lru_cache
@@ -8,8 +8,8 @@ import onnx
 import onnx_ir as ir
 
 from ..errors import TvmExtError
-from .query import INSTALLED_OPSET, is_constant, opset_of, static_shape, subgraphs
-from .roundings import may_be_misjudged, runtime_sizes
+from .ops import may_be_misjudged, runtime_sizes
+from .query import INSTALLED_OPSET, Dim, is_constant, opset_of, static_shape, subgraphs
 
 _BROADCASTING = frozenset({"Add", "Sub", "Mul", "Div"})
 # ONNX defines these as functions, and infers nothing for one of them alone.
@@ -132,7 +132,7 @@ def _static_type_proto(dtype: ir.DataType, shape: tuple[int, ...]) -> onnx.TypeP
     return onnx.helper.make_tensor_type_proto(dtype, shape)
 
 
-def _is_unknown(dim: int | ir.SymbolicDim) -> bool:
+def _is_unknown(dim: Dim) -> bool:
     return not isinstance(dim, int) and dim.value is None
 
 
