@@ -15,7 +15,7 @@ import onnx
 
 from tvm_ext.bench.stock_remote import build_stock, interface
 from tvm_ext.codegen.build import emit, llvm_target
-from tvm_ext.report import Report
+from tvm_ext.runtime.manifest import Manifest
 from tvm_ext.runtime.native.link import Code
 from tvm_ext.runtime.static import StaticModel
 from tvm_ext.targets import Cpu, toolchain
@@ -53,7 +53,7 @@ def stock_program(source: onnx.ModelProto, cpu: Cpu, keys: list[str]) -> StaticM
         peak_live_bytes=arena_bytes,
         workspace_bytes=_WORKSPACE_BYTES,
     )
-    return StaticModel(cpu, inputs, outputs, Report(), code, np.frombuffer(weights, np.uint8))
+    return StaticModel(Manifest(cpu, inputs, outputs), code, np.frombuffer(weights, np.uint8))
 
 
 def _driver(

@@ -12,6 +12,8 @@ Outcome = Literal["fired", "declined", "kernel", "fallback"]
 
 @dataclass(frozen=True)
 class Event:
+    """What one rule did at one node."""
+
     pass_name: str
     rule: str
     node: str
@@ -23,6 +25,8 @@ class Event:
 
 @dataclass
 class Report:
+    """The events of some passes, in order."""
+
     events: list[Event] = field(default_factory=list)
 
     def _with(self, outcome: Outcome) -> list[Event]:
@@ -97,6 +101,7 @@ def stop_after(rewrites: int) -> Iterator[None]:
 
 
 def record(event: Event) -> None:
+    """Add an event to every report that is being collected."""
     for report in _listeners.get():
         report.events.append(event)
     left = _rewrites_left.get()

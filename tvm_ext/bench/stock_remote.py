@@ -10,10 +10,10 @@ import numpy as np
 import onnx
 
 from ..errors import TvmExtError
-from ..runtime.base import TensorSpec
+from ..runtime.manifest import Manifest, TensorSpec
 from ..runtime.rpc import Board
 from ..runtime.rpc.board import RemoteModel
-from ..runtime.rpc.client import Client, Job, gist
+from ..runtime.rpc.client import Client, Request, gist
 from ..targets import Cpu, toolchain
 
 
@@ -33,7 +33,7 @@ def load_stock(board: Board, source: onnx.ModelProto, cpu: Cpu) -> RemoteModel:
         except Exception as error:  # TVM's importers raise errors of every kind.
             raise TvmExtError(f"Stock TVM cannot build the model: {gist(error)}") from error
         handle = board.call("uploading stock TVM's build", _load, library, has_relay())
-    return RemoteModel(board, handle, cpu, *interface(source))
+    return RemoteModel(Manifest(cpu, *interface(source)), board, handle, needs_tvm_pool=True)
 
 
 def interface(source: onnx.ModelProto) -> tuple[list[TensorSpec], list[TensorSpec]]:
@@ -82,11 +82,11 @@ class _GraphExecutor:
         self._device = client.session.cpu()
         self._executor = GraphModule(module["default"](self._device))
 
-    def run(self, job: Job) -> list[np.ndarray]:
+    def run(self, job: Request) -> list[np.ndarray]:
         self._executor.run(**job.inputs)
         return [self._executor.get_output(index).numpy() for index in range(len(job.outputs))]
 
-    def time(self, job: Job, milliseconds: int) -> float:
+    def time(self, job: Request, milliseconds: int) -> float:
         self._executor.set_input(**job.inputs)
         timer = self._executor.module.time_evaluator("run", self._device, 1, 1, milliseconds)
         return float(timer().mean)
@@ -99,13 +99,13 @@ class _VirtualMachine:
         self._client = client
         self._vm = VirtualMachine(module, client.session.cpu())
 
-    def run(self, job: Job) -> list[np.ndarray]:
+    def run(self, job: Request) -> list[np.ndarray]:
         self._vm.set_input("main", *map(self._client.tensor, job.inputs.values()))
         self._vm.invoke_stateful("main")
         results = self._vm.get_outputs("main")
         return [each.numpy() for each in (results if isinstance(results, tuple) else [results])]
 
-    def time(self, job: Job, milliseconds: int) -> float:
+    def time(self, job: Request, milliseconds: int) -> float:
         self._vm.set_input("main", *map(self._client.tensor, job.inputs.values()))
         device = self._client.session.cpu()
         return float(

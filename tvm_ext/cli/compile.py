@@ -33,7 +33,8 @@ class Recipe:
 
     def open(self, path: Path, one_thread: bool = False) -> "Model":
         """Compile a model file, or read a compiled one. `one_thread` changes only the default."""
-        from ..runtime.model import is_saved_model, read
+        from ..runtime.container import is_saved_model
+        from ..runtime.model import read
 
         if not is_saved_model(path):
             return (self.on_one_thread() if one_thread else self).compile(path)

@@ -51,7 +51,7 @@ def run(
     """Run a model or a compiled file: here, on a board, or under an emulator."""
     from ..runtime import emulator
     from ..runtime.base import require_runs_here
-    from ..runtime.model import is_saved_model
+    from ..runtime.container import is_saved_model
     from ..runtime.rpc import Board
     from ..targets import resolve
 

@@ -1,81 +1,72 @@
 """What every compiled model offers, wherever it runs."""
 
-import math
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import ClassVar
 
-import ml_dtypes  # noqa: F401  (it teaches NumPy names such as "bfloat16")
 import numpy as np
+import numpy.typing as npt
 
 from ..errors import TvmExtError, suggest
-from ..report import Report
 from ..system.files import PathLike
 from ..targets import Cpu, machine
 from . import container
+from .container import JsonObject
+from .manifest import Manifest, TensorSpec
 
-Feeds = Mapping[str, Any]
+Feeds = Mapping[str, npt.ArrayLike]
 
 
 @dataclass(frozen=True)
-class TensorSpec:
-    """An input or output. A dimension that is no int is dynamic; a shape of None has any rank."""
+class Contents:
+    """What a model's file holds besides its manifest. Each kind of model has its own keys."""
 
-    name: str
-    shape: Any
-    dtype: np.dtype
+    details: JsonObject
+    sections: Mapping[str, memoryview]
 
-    @property
-    def nbytes(self) -> int:
-        return math.prod(self.shape) * self.dtype.itemsize
 
-    def fits(self, shape: tuple[int, ...]) -> bool:
-        if self.shape is None:
-            return True
-        pairs = zip(self.shape, shape)
-        return len(shape) == len(self.shape) and all(
-            want == got or not isinstance(want, int) for want, got in pairs
-        )
+def also_unpacked(init):  # type: ignore[no-untyped-def]
+    """Lets a constructor take a manifest's four fields in place of the manifest."""
+
+    def either(self, *given, **named):  # type: ignore[no-untyped-def]
+        if isinstance(given[0], Cpu):
+            given = (Manifest(*given[:4]), *given[4:])
+        init(self, *given, **named)
+
+    return either
 
 
 class Model(ABC):
     """A compiled model. `run` may be called from several threads at once."""
 
-    kind: ClassVar[str]
+    kind: ClassVar[str]  # names the class in a saved file
 
-    def __init__(
-        self,
-        cpu: Cpu,
-        inputs: Iterable[TensorSpec],
-        outputs: Iterable[TensorSpec],
-        report: Report,
-    ) -> None:
-        self.cpu = cpu
-        self.inputs = tuple(inputs)
-        self.outputs = tuple(outputs)
-        self.report = report
+    def __init__(self, manifest: Manifest, needs_tvm_pool: bool = False) -> None:
+        self.cpu = manifest.cpu
+        self.inputs = tuple(manifest.inputs)
+        self.outputs = tuple(manifest.outputs)
+        self.report = manifest.report
+        # Whether its code has no threads of its own: that of format version 1, and stock TVM's.
+        self.needs_tvm_pool = needs_tvm_pool
+
+    @property
+    def manifest(self) -> Manifest:
+        return Manifest(self.cpu, self.inputs, self.outputs, self.report)
 
     @abstractmethod
     def run(self, feeds: Feeds) -> list[np.ndarray]:
         """New arrays that hold the outputs, in the model's order."""
 
-    def contents(self) -> tuple[dict[str, Any], dict[str, Any]]:
-        """What `save` stores besides the interface: JSON details, and sections of bytes."""
+    def contents(self) -> Contents:
+        """What `save` stores besides the manifest."""
         raise TvmExtError("This model runs elsewhere. Save the compiled model that it came from.")
 
     def save(self, path: PathLike) -> None:
         """Write one self-contained file, which `load` opens."""
-        details, sections = self.contents()
-        header = {
-            "kind": self.kind,
-            "cpu": self.cpu.to_json(),
-            "inputs": [[spec.name, spec.shape, spec.dtype.name] for spec in self.inputs],
-            "outputs": [[spec.name, spec.shape, spec.dtype.name] for spec in self.outputs],
-            "events": [vars(event) for event in self.report.events],
-            "details": details,
-        }
-        container.write(path, header, sections)
+        contents = self.contents()
+        header = {"kind": self.kind, **self.manifest.to_json(), "details": contents.details}
+        container.write(path, header, contents.sections)
 
     def checked(self, feeds: Feeds) -> list[np.ndarray]:
         """The inputs in order, as contiguous arrays. Only those that are not get copied."""
@@ -89,14 +80,16 @@ class Model(ABC):
             array = feeds.get(spec.name)
             if array is None:
                 raise self._wrong_names(feeds)
-            is_ready = (
+            if (
                 type(array) is np.ndarray
                 and array.shape == spec.shape
                 and array.dtype == spec.dtype
                 and (flags := array.flags).c_contiguous
                 and flags.aligned
-            )
-            arrays.append(array if is_ready else _conform(array, spec))
+            ):
+                arrays.append(array)
+            else:
+                arrays.append(_conform(array, spec))
         return arrays
 
     def _wrong_names(self, feeds: Feeds) -> TvmExtError:
@@ -111,7 +104,7 @@ class Model(ABC):
         )
 
 
-def _conform(value: Any, spec: TensorSpec) -> np.ndarray:
+def _conform(value: npt.ArrayLike, spec: TensorSpec) -> np.ndarray:
     try:
         array = np.asarray(value)
     except (ValueError, TypeError, RuntimeError) as error:

@@ -19,6 +19,9 @@ from ..system.files import PathLike, atomic_output
 from . import memory
 from .memory import ALIGNMENT
 
+# What `json` reads and writes. Its shape is known only from the keys.
+JsonObject = dict[str, Any]
+
 # Version 2 gave the code a thread pool of its own.
 VERSION = 2
 _MAGIC = b"\x89tvm-ext"
@@ -26,13 +29,12 @@ _MAGIC = b"\x89tvm-ext"
 _FOOTER = struct.Struct("<QII8s")
 
 
-def write(path: PathLike, header: dict[str, Any], sections: Mapping[str, Any]) -> None:
-    views = {name: memoryview(data) for name, data in sections.items()}
-    sizes = [[name, view.nbytes] for name, view in views.items()]
+def write(path: PathLike, header: JsonObject, sections: Mapping[str, memoryview]) -> None:
+    sizes = [[name, view.nbytes] for name, view in sections.items()]
     text = json.dumps({**header, "sections": sizes}).encode()
     checksum = 0
     with atomic_output(path) as draft, open(draft, "wb") as file:
-        for part in (*views.values(), memoryview(text)):
+        for part in (*sections.values(), memoryview(text)):
             file.write(part)
             checksum = zlib.crc32(part, checksum)
         file.write(_FOOTER.pack(file.tell() - len(text), checksum, VERSION, _MAGIC))
@@ -40,7 +42,7 @@ def write(path: PathLike, header: dict[str, Any], sections: Mapping[str, Any]) -
         os.fsync(file.fileno())
 
 
-def looks_saved(path: PathLike) -> bool:
+def is_saved_model(path: PathLike) -> bool:
     """Whether the file ends like a compiled model, or starts like one that was cut short."""
     try:
         with open(path, "rb") as file:
@@ -51,16 +53,18 @@ def looks_saved(path: PathLike) -> bool:
         return False
 
 
-def read(path: PathLike) -> tuple[dict[str, Any], dict[str, memoryview]]:
+def read(path: PathLike) -> tuple[JsonObject, dict[str, memoryview]]:
     """The header and the sections. The last is aligned, so that weights can run where they lie."""
     damaged = TvmExtError(f"{path} is damaged. Copy it again, or compile the model again.")
     try:
         with open(path, "rb") as file:
             start, checksum, size = _read_footer(file, path)
             file.seek(min(start, size))
-            header = json.loads(text := file.read(max(size - start, 0)))
+            text = file.read(max(size - start, 0))
+            header = json.loads(text)
             sizes = header.pop("sections")
-            lead = -(start - sizes[-1][1]) % ALIGNMENT
+            last_start = start - sizes[-1][1]
+            lead = -last_start % ALIGNMENT
             body = memory.allocate(lead + start)[lead:].data
             file.seek(0)
             file.readinto(body)

@@ -17,10 +17,12 @@ from .native.link import copy_sources
 from .static import require_static
 
 _STACK_BYTES = 64 << 20
+_LONGEST_QUOTE = 400  # characters of QEMU's own message
 _ENTRY = "void call_model(void* const* tensors) { run(tensors); }\n"
 
 
 def qemu_command(cpu: Cpu) -> list[str]:
+    """The words that go before a program for `cpu`. Raises if nothing here can emulate it."""
     if "avx512f" in cpu.features:
         raise TvmExtError("QEMU has no AVX-512. Use --rpc with a machine that has it.")
     qemu = shutil.which(f"qemu-{cpu.arch}") or shutil.which(f"qemu-{cpu.arch}-static")
@@ -55,7 +57,7 @@ class EmulatedProgram(Model):
     """A program made by `link_runner`, with the interface of `like`."""
 
     def __init__(self, like: Model, program: Path, timeout: float) -> None:
-        super().__init__(like.cpu, like.inputs, like.outputs, like.report)
+        super().__init__(like.manifest)
         self._qemu = qemu_command(like.cpu)
         self._timeout = timeout
         self._folder = tempfile.TemporaryDirectory(prefix="tvm-ext-")
@@ -65,16 +67,19 @@ class EmulatedProgram(Model):
         return self.outputs_in(self.execute(feeds).stdout)
 
     def outputs_in(self, data: bytes) -> list[np.ndarray]:
-        outputs, offset = [], 0
+        """The arrays in what the program wrote."""
+        outputs = []
+        offset = 0
         for spec in self.outputs:
             flat = np.frombuffer(data[offset : offset + spec.nbytes], spec.dtype)
-            outputs.append(flat.reshape(spec.shape).copy())
+            outputs.append(flat.reshape(spec.static_shape).copy())
             offset += spec.nbytes
         return outputs
 
     def execute(
         self, feeds: Feeds, calls: int = 1, qemu_options: Sequence[str] = ()
     ) -> subprocess.CompletedProcess[bytes]:
+        """Run the program, which reads the inputs, calls the model and writes the outputs."""
         given = bytes([calls]) + b"".join(array.tobytes() for array in self.checked(feeds))
         try:
             done = subprocess.run(
@@ -91,7 +96,7 @@ class EmulatedProgram(Model):
         if done.returncode:
             code = done.returncode
             cause = signal.strsignal(-code) if code < 0 else f"exit code {code}"
-            said = done.stderr.decode(errors="replace").strip()[-400:]
+            said = done.stderr.decode(errors="replace").strip()[-_LONGEST_QUOTE:]
             raise TvmExtError(
                 f"The emulator stopped ({cause}). It may be too old for {self.cpu.mcpu}. {said}"
             )

@@ -36,7 +36,8 @@ def save_standalone(model: Model, path: PathLike, threads: int = 1) -> str:
             f"This model's code can use up to {model.code.threads} of its own threads, not "
             f"{threads}. Compile it again for that many."
         )
-    prefix, parameters = headers.prefix_of(path), headers.parameters(model)
+    prefix = headers.prefix_of(path)
+    parameters = headers.parameters(model)
     signature = f"void {prefix}_run({', '.join(f'{p.c_type} {p.name}' for p in parameters)})"
     tensors = ", ".join(f"(void*){parameter.name}" for parameter in parameters)
     entry = f"{signature} {{\n  void* tensors[] = {{{tensors}}};\n  run(tensors);\n}}\n"
@@ -47,7 +48,8 @@ def save_standalone(model: Model, path: PathLike, threads: int = 1) -> str:
 
 /* Tensors are row-major and may not overlap. There is one arena, so make one call at a time. */
 {signature};"""
-    linking = f"Link with the library beside it, and -lm{' -pthread' * (threads > 1)}."
+    flags = "-lm -pthread" if threads > 1 else "-lm"
+    linking = f"Link with the library beside it, and {flags}."
     with built(model, f"{prefix}_run", entry, threads) as (folder, objects):
         archive = toolchain.archive(model.cpu, folder, objects)
         with atomic_output(path) as library, atomic_output(header_path(path)) as header:
@@ -64,11 +66,12 @@ def built(
 
     `entry` is C that defines the function `name` by calling `run`.
     """
-    compile_c = toolchain.compile_threaded if threads > 1 else toolchain.compile_object
     with workshop(model.code, threads, "standalone.c") as (folder, objects):
         (folder / "entry.h").write_text(entry)
         model.weights.tofile(folder / "weights.bin")
-        objects.append(compile_c(model.cpu, folder, "standalone.c"))
+        objects.append(
+            toolchain.compile_object(model.cpu, folder, "standalone.c", threaded=threads > 1)
+        )
         contents = [(folder / file).read_bytes() for file in objects]
         for file, data in zip(objects, symbols.with_prefix(contents, f"{name}__", keep=name)):
             (folder / file).write_bytes(data)

@@ -5,24 +5,24 @@ import ctypes
 import tempfile
 import threading
 import weakref
-from collections.abc import Iterable
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Self
 
 import numpy as np
 
 from ..errors import TvmExtError
-from ..report import Report
 from ..system.files import PathLike
-from ..targets import Cpu
-from . import memory, tvm_pool
-from .base import Feeds, Model, TensorSpec, require_runs_here
+from . import memory
+from .base import Contents, Feeds, Model, also_unpacked, require_runs_here
+from .manifest import Manifest
 from .native import headers
 from .native.link import Code, link_shared
 
 _addressof = ctypes.addressof
-_first_byte: Any = ctypes.c_char.from_buffer
+_first_byte: Callable[..., ctypes.c_char] = ctypes.c_char.from_buffer
 
 
 def _address(array: np.ndarray) -> int:
@@ -34,25 +34,23 @@ def _address(array: np.ndarray) -> int:
 
 @dataclass
 class _Library:
-    call: Any
-    # TVM's handle, through which a file of format version 1 gets TVM's thread pool.
-    module: Any
+    """A model's code in this process. It is unloaded with this object."""
+
+    call: Callable[..., object]  # takes the tensors' addresses, the weights' and the arena's
+    # TVM's handle on the same file, through which the code finds TVM's thread pool.
+    tvm_module: object = None
 
 
 class StaticModel(Model):
+    """A model that is one C function. `shared` is its linked library, if that is at hand."""
+
     kind = "static"
 
+    @also_unpacked
     def __init__(
-        self,
-        cpu: Cpu,
-        inputs: Iterable[TensorSpec],
-        outputs: Iterable[TensorSpec],
-        report: Report,
-        code: Code,
-        weights: np.ndarray,
-        shared: bytes | None = None,
+        self, manifest: Manifest, code: Code, weights: np.ndarray, shared: bytes | None = None
     ) -> None:
-        super().__init__(cpu, inputs, outputs, report)
+        super().__init__(manifest, needs_tvm_pool=manifest.cpu.threads > code.threads)
         self.code = code
         self.weights = weights
         self._weights_at = self.weights.ctypes.data
@@ -60,7 +58,7 @@ class StaticModel(Model):
         self._library: _Library | None = None
         self._opening = threading.Lock()
         self._idle_arenas: list[tuple[np.ndarray, int]] = []
-        self._output_types = [(spec.shape, spec.dtype) for spec in self.outputs]
+        self._output_types = [(spec.static_shape, spec.dtype) for spec in self.outputs]
         self._pointers = ctypes.c_void_p * (len(self.inputs) + len(self.outputs))
 
     @property
@@ -70,10 +68,6 @@ class StaticModel(Model):
     @property
     def peak_live_bytes(self) -> int:
         return self.code.peak_live_bytes
-
-    @property
-    def needs_tvm_pool(self) -> bool:
-        return self.cpu.threads > self.code.threads
 
     def shared_library(self) -> bytes:
         if self._shared is None:
@@ -90,10 +84,7 @@ class StaticModel(Model):
         except IndexError:
             block = memory.allocate(self.code.arena_bytes)
             arena = block, block.ctypes.data
-        if library.module is None:
-            library.call(tensors, self._weights_at, arena[1])
-        else:
-            tvm_pool.call(self.cpu.threads, library.call, tensors, self._weights_at, arena[1])
+        library.call(tensors, self._weights_at, arena[1])
         self._idle_arenas.append(arena)
         return outputs
 
@@ -104,7 +95,10 @@ class StaticModel(Model):
                 # A private copy: the saved file may be replaced while this model still runs.
                 path = Path(folder) / "model.so"
                 path.write_bytes(self.shared_library())
-                self._library = _open_library(str(path), self.needs_tvm_pool)
+                library = _open_library(path)
+                if self.needs_tvm_pool:
+                    _move_to_tvm_pool(library, path, self.cpu.threads)
+                self._library = library
             return self._library
 
     def save(self, path: PathLike) -> None:
@@ -112,51 +106,50 @@ class StaticModel(Model):
         super().save(path)
         headers.write_beside(self, path)
 
-    def contents(self) -> tuple[dict[str, Any], dict[str, Any]]:
+    def contents(self) -> Contents:
         details = {key: value for key, value in vars(self.code).items() if key != "objects"}
-        objects = {f"object{index}": data for index, data in enumerate(self.code.objects)}
         # The library must be first for a loader to take the file, and shared.c wants weights last.
-        return details, {"library": self.shared_library(), **objects, "weights": self.weights}
+        sections = {"library": memoryview(self.shared_library())}
+        for index, data in enumerate(self.code.objects):
+            sections[f"object{index}"] = memoryview(data)
+        sections["weights"] = self.weights.data
+        return Contents(details, sections)
 
     @classmethod
-    def restore(
-        cls,
-        cpu: Cpu,
-        inputs: Iterable[TensorSpec],
-        outputs: Iterable[TensorSpec],
-        report: Report,
-        details: dict[str, Any],
-        sections: dict[str, memoryview],
-    ) -> "StaticModel":
+    def restore(cls, manifest: Manifest, contents: Contents) -> Self:
+        sections = contents.sections
         objects = [bytes(view) for name, view in sections.items() if name.startswith("object")]
-        code = Code(objects=objects, **details)
+        code = Code(objects=objects, **contents.details)
         weights = np.frombuffer(sections["weights"], np.uint8)
-        return cls(cpu, inputs, outputs, report, code, weights, bytes(sections["library"]))
+        return cls(manifest, code, weights, bytes(sections["library"]))
 
 
-def _open_library(path: str, needs_tvm_pool: bool) -> _Library:
+def _open_library(path: Path) -> _Library:
     try:
-        handle = ctypes.CDLL(path)
+        handle = ctypes.CDLL(str(path))
     except OSError as error:
         raise TvmExtError(
             f"Cannot load the model's code: {error}. Compile it on this machine, and set TMPDIR "
             "to a folder from which programs may run."
         ) from error
-    module = None
-    if needs_tvm_pool:
-        try:
-            import tvm
-        except ImportError as error:
-            raise TvmExtError(
-                "This file is of format version 1, whose threads need TVM. Install TVM, or "
-                "compile the model again."
-            ) from error
-        module = tvm.runtime.load_module(path)
     call = handle.tvm_ext_call
-    call.argtypes, call.restype = [ctypes.c_void_p] * 3, None
-    library = _Library(call, module)
+    call.argtypes = [ctypes.c_void_p, ctypes.c_void_p, ctypes.c_void_p]
+    call.restype = None
+    library = _Library(call)
     weakref.finalize(library, _ctypes.dlclose, handle._handle).atexit = False
     return library
+
+
+def _move_to_tvm_pool(library: _Library, path: Path, threads: int) -> None:
+    try:
+        from . import tvm_pool
+    except ImportError as error:
+        raise TvmExtError(
+            "This file is of format version 1, whose threads need TVM. Install TVM, or "
+            "compile the model again."
+        ) from error
+    library.tvm_module = tvm_pool.attach(path)
+    library.call = partial(tvm_pool.call, threads, library.call)
 
 
 def require_static(model: Model, purpose: str) -> StaticModel:

@@ -8,15 +8,23 @@ import threading
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
-from typing import Any
+from pathlib import Path
+from typing import TypeVar, TypeVarTuple
+
+import tvm
 
 from ..targets import machine
 
 # TVM's affinity mode in which every worker may run on any of the listed CPUs.
 SHARE_LISTED_CPUS = -3
 
+_Arguments = TypeVarTuple("_Arguments")
+_Result = TypeVar("_Result")
+
 
 class _Pool(threading.local):
+    """What is known of the calling thread's pool. Sizes of 0 stand for none."""
+
     asked = 0
     granted = 0
     is_orphaned = False
@@ -39,6 +47,11 @@ def _after_fork() -> None:
 os.register_at_fork(after_in_child=_after_fork)
 
 
+def attach(library: Path) -> tvm.runtime.Module:
+    """Point a library's parallel loops at TVM's pool. Keep the result while its code runs."""
+    return tvm.runtime.load_module(str(library))
+
+
 def use(threads: int) -> bool:
     """Give the calling thread's pool `threads` workers, or one per CPU if there are fewer CPUs.
 
@@ -47,8 +60,6 @@ def use(threads: int) -> bool:
     if _pool.is_orphaned:
         return False
     if _pool.asked != threads:
-        import tvm
-
         # Left alone, TVM takes half the CPUs on x86 and pins the caller to those.
         cpus = machine.allowed_cpus()
         wanted = min(threads, len(cpus))
@@ -59,7 +70,9 @@ def use(threads: int) -> bool:
     return _pool.granted == threads
 
 
-def call(threads: int, function: Callable[..., Any], *arguments: Any) -> Any:
+def call(
+    threads: int, function: Callable[[*_Arguments], _Result], *arguments: *_Arguments
+) -> _Result:
     """Call `function` on a thread whose pool has `threads` workers.
 
     That is the main thread or one stand-in, so that there are never more than two pools.
@@ -67,7 +80,7 @@ def call(threads: int, function: Callable[..., Any], *arguments: Any) -> Any:
     if threading.current_thread() is threading.main_thread() and use(threads):
         return function(*arguments)
 
-    def sized() -> Any:
+    def sized() -> _Result:
         use(threads)
         return function(*arguments)
 

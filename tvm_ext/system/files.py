@@ -17,7 +17,8 @@ DRAFTS = ".tvm-ext-"
 @contextmanager
 def atomic_output(path: PathLike) -> Iterator[Path]:
     """Yield a temporary path of the same name, which replaces `path` if the block succeeds."""
-    final, prefix = Path(path), f"{DRAFTS}{os.getpid()}-"
+    final = Path(path)
+    prefix = f"{DRAFTS}{os.getpid()}-"
     try:
         with tempfile.TemporaryDirectory(dir=final.parent, prefix=prefix) as folder:
             draft = Path(folder) / final.name
@@ -28,7 +29,7 @@ def atomic_output(path: PathLike) -> Iterator[Path]:
 
 
 def refuse_overwrite(output: PathLike, inputs: Iterable[PathLike]) -> None:
-    """Inputs are never altered, so an output may not be one of them."""
+    """Raise if `output` is one of the inputs, which are never altered."""
     for source in inputs:
         if os.path.exists(output) and os.path.exists(source) and os.path.samefile(output, source):
             raise TvmExtError(f"{output} is also an input. Choose another output path.")

@@ -28,7 +28,7 @@ def _must_wait(frame: FrameType | None) -> bool:
 
 @contextmanager
 def interruptible() -> Iterator[None]:
-    """After Ctrl-C the block ends with KeyboardInterrupt. A program's own handler is left alone."""
+    """A block that Ctrl-C ends with KeyboardInterrupt. A program's own handler is left alone."""
     is_main = threading.current_thread() is threading.main_thread()
     if not is_main or signal.getsignal(signal.SIGINT) is not signal.default_int_handler:
         yield

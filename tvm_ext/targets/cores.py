@@ -31,14 +31,15 @@ def usable_cores(root: Path = Path("/")) -> int:
     cpus = _big(allowed_cpus(), root / "sys/devices")
     folder = root / "sys/devices/system/cpu"
     siblings = {read(folder / f"cpu{n}/topology/thread_siblings_list") for n in cpus}
-    cores = (
-        min(psutil.cpu_count(logical=False) or 1, len(cpus)) if "" in siblings else len(siblings)
-    )
+    if "" in siblings:  # The system hides which CPUs share a core.
+        cores = min(psutil.cpu_count(logical=False) or 1, len(cpus))
+    else:
+        cores = len(siblings)
     return max(min([cores, *map(math.floor, _quotas(root))]), 1)
 
 
 def _big(cpus: list[int], devices: Path) -> list[int]:
-    """Arm's kernels rate each core, and Intel's list the small ones."""
+    """The fast ones among `cpus`. Linux rates each core on Arm, and lists Intel's small ones."""
     ranges = re.findall(r"(\d+)(?:-(\d+))?", read(devices / "cpu_atom/cpus"))
     small = {n for first, last in ranges for n in range(int(first), int(last or first) + 1)}
     cpus = [n for n in cpus if n not in small] or cpus
@@ -47,7 +48,7 @@ def _big(cpus: list[int], devices: Path) -> list[int]:
 
 
 def _quotas(root: Path) -> Iterator[float]:
-    """In cores, for the process's control groups and all their parents, of version 2 or 1."""
+    """The quotas in cores of the process's control groups and their parents, version 2 or 1."""
     mount = root / "sys/fs/cgroup"
     for line in read(root / "proc/self/cgroup").splitlines():
         _, controllers, path = line.split(":", 2)

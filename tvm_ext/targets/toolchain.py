@@ -17,6 +17,9 @@ Form = Literal["o", "s"]  # an object file, or assembly
 
 # Debian 10's, so that a library loads on any board with that system or a later one.
 _OLDEST_GLIBC = "2.28"
+# How much of a tool's complaint goes into ours.
+_QUOTED_LINES = 12
+_QUOTED_COLUMNS = 300
 
 
 def _zig() -> str:
@@ -30,7 +33,9 @@ def _zig() -> str:
 
 
 def _zig_cc(cpu: Cpu, static: bool) -> list[str]:
-    float_abi = ("eabihf" if cpu.triple.endswith("hf") else "eabi") if cpu.arch == "arm" else ""
+    float_abi = ""
+    if cpu.arch == "arm":
+        float_abi = "eabihf" if cpu.triple.endswith("hf") else "eabi"
     if static or "musl" in cpu.triple:
         libc = f"musl{float_abi}"
     elif "linux" in cpu.triple and "android" not in cpu.triple:
@@ -68,33 +73,44 @@ def _run(command: Sequence[str], folder: Path) -> None:
     except OSError as error:
         raise TvmExtError(f"Cannot start {command[0]}: {error.strerror}.") from error
     if done.returncode:
-        reason = "\n".join(line[:300] for line in done.stderr.strip().splitlines()[:12])
+        lines = done.stderr.strip().splitlines()[:_QUOTED_LINES]
+        reason = "\n".join(line[:_QUOTED_COLUMNS] for line in lines)
         raise TvmExtError(f"{Path(command[0]).name} failed with code {done.returncode}:\n{reason}")
 
 
-def compile_object(cpu: Cpu, folder: Path, source: str, *flags: str, form: Form = "o") -> str:
-    """Compile freestanding C, or LLVM IR for another machine. Gives the new file's name."""
+def _hosted_cc(cpu: Cpu, static: bool = False) -> list[str]:
+    """A compiler that has the target's C library."""
+    return _native_cc() if is_native(cpu) else _zig_cc(cpu, static)
+
+
+def _freestanding_cc(cpu: Cpu) -> list[str]:
+    """A compiler that may have no C library, and so serves any system."""
     if is_native(cpu):
-        compiler = _native_cc()
+        return _native_cc()
+    headers = Path(_zig()).with_name("lib") / "include"
+    flags = [flag.format(mcpu=cpu.mcpu) for flag in cpu.isa.toolchain.clang_flags]
+    return [_zig(), "clang", f"--target={cpu.triple}", "-isystem", str(headers), *flags]
+
+
+def compile_object(
+    cpu: Cpu, folder: Path, source: str, *flags: str, form: Form = "o", threaded: bool = False
+) -> str:
+    """Compile C, or LLVM IR for another machine. Gives the new file's name.
+
+    The C is freestanding unless it is `threaded`, when it may use the C library and its threads.
+    """
+    if threaded:
+        compiler = [*_hosted_cc(cpu), "-g0", "-pthread"]
     else:
-        headers = Path(_zig()).with_name("lib") / "include"
-        compiler = [_zig(), "clang", f"--target={cpu.triple}", "-isystem", str(headers)]
-        compiler += [flag.format(mcpu=cpu.mcpu) for flag in cpu.isa.toolchain.clang_flags]
-    output, stage = f"{Path(source).stem}.{form}", "-c" if form == "o" else "-S"
-    _run([*compiler, "-O2", "-fPIC", "-ffreestanding", *flags, stage, source, "-o", output], folder)
-    return output
-
-
-def compile_threaded(cpu: Cpu, folder: Path, source: str, *flags: str) -> str:
-    """Compile C that uses the C library and its threads. Gives the object file's name."""
-    compiler = _native_cc() if is_native(cpu) else _zig_cc(cpu, static=False)
-    output = f"{Path(source).stem}.o"
-    _run([*compiler, "-O2", "-g0", "-fPIC", "-pthread", *flags, "-c", source, "-o", output], folder)
+        compiler = [*_freestanding_cc(cpu), "-ffreestanding"]
+    stage = "-c" if form == "o" else "-S"
+    output = f"{Path(source).stem}.{form}"
+    _run([*compiler, "-O2", "-fPIC", *flags, stage, source, "-o", output], folder)
     return output
 
 
 def link_shared(cpu: Cpu, folder: Path, files: Sequence[str]) -> Path:
-    compiler = _native_cc() if is_native(cpu) else _zig_cc(cpu, static=False)
+    compiler = _hosted_cc(cpu)
     # -Bsymbolic: every model has the same function names, and each must call its own.
     flags = ["-O2", "-fPIC", "-shared", "-s", "-Wl,-Bsymbolic", "-Wl,-z,noexecstack"]
     _run([*compiler, *flags, *files, "-lm", "-ldl", "-pthread", "-o", "model.so"], folder)
@@ -103,7 +119,7 @@ def link_shared(cpu: Cpu, folder: Path, files: Sequence[str]) -> Path:
 
 def link_executable(cpu: Cpu, folder: Path, files: Sequence[str]) -> Path:
     """A program that needs no other file, so that an emulator needs no system image."""
-    compiler = _native_cc() if is_native(cpu) else _zig_cc(cpu, static=True)
+    compiler = _hosted_cc(cpu, static=True)
     _run([*compiler, "-O2", "-s", *files, "-lm", "-o", "program"], folder)
     return folder / "program"
 

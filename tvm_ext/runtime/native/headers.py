@@ -5,7 +5,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from ...system.files import PathLike, atomic_output
-from ..base import Model, TensorSpec
+from ..base import Model
+from ..manifest import TensorSpec
 
 _C_TYPES = {
     "float32": "float",
@@ -25,6 +26,8 @@ void tvm_ext_close(void* session);"""
 
 
 class Parameter(NamedTuple):
+    """An input or output, as the C function takes it."""
+
     c_type: str
     name: str
     spec: TensorSpec
@@ -69,9 +72,10 @@ def write_beside(model: Model, library: PathLike) -> None:
 
 
 def text(model: Model, prefix: str, linking: str, declarations: str) -> str:
+    """A whole header. `linking` is a sentence for its first line, on how to link."""
     macro = prefix.upper()
     sizes = "\n".join(
-        f'/* "{_as_comment(spec.name)}": {spec.dtype.name} {list(spec.shape)} */\n'
+        f'/* "{_as_comment(spec.name)}": {spec.dtype.name} {list(spec.static_shape)} */\n'
         f"#define {macro}_{name.upper()}_ELEMENTS {spec.nbytes // spec.dtype.itemsize}"
         for _, name, spec in parameters(model)
     )

@@ -75,4 +75,5 @@ def thread_pool(cpu: Cpu) -> Iterator[Path]:
     with tempfile.TemporaryDirectory(prefix="tvm-ext-") as name:
         folder = Path(name)
         copy_sources(folder, *_POOL_SOURCES)
-        yield folder / toolchain.compile_threaded(cpu, folder, "pool.c", f"-DTHREADS={cpu.threads}")
+        size = f"-DTHREADS={cpu.threads}"
+        yield folder / toolchain.compile_object(cpu, folder, "pool.c", size, threaded=True)

@@ -1,7 +1,7 @@
 """Running and timing a model on a board, through TVM's RPC server or its tracker.
 
 TVM's client can wait for ever on a silent board, and can abort on a garbled reply. So it runs in
-a child process, rpc_client.py, which is killed when an answer is late.
+a child process, client.py, which is killed when an answer is late.
 """
 
 import math
@@ -12,28 +12,32 @@ import sys
 import tempfile
 import threading
 import weakref
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from multiprocessing.connection import Connection
 from pathlib import Path
-from typing import Any, Self
+from typing import Self, TypeVar, TypeVarTuple
 
 import numpy as np
 
 from ...errors import TvmExtError
-from ...report import Report
 from ...targets import Cpu, machine
-from ..base import Feeds, Model, TensorSpec, mismatch
+from ..base import Feeds, Model, mismatch
+from ..manifest import Manifest
 from ..static import require_static
 from . import client as rpc_client
 
+_Arguments = TypeVarTuple("_Arguments")
+_Result = TypeVar("_Result")
+
 _START_SECONDS = 120
 _CONNECT_SECONDS = 20
+_LAST_PORT = 65535
 _BUSY = "A server serves one client at a time, so check that it is free, and reachable."
 
 
 def parse_address(address: str) -> tuple[str, int]:
     host, _, port = address.rpartition(":")
-    if not host.strip("[]") or not port.isdecimal() or not 0 < int(port) < 65536:
+    if not host.strip("[]") or not port.isdecimal() or not 0 < int(port) <= _LAST_PORT:
         raise TvmExtError(f"Cannot read the address {address!r}. Write it like board:9090.")
     return host.strip("[]"), int(port)
 
@@ -77,7 +81,7 @@ class Board:
                 self.call("connecting", rpc_client.connect, host, port, seconds=quick, hint=_BUSY)
             else:
                 self.call("asking the tracker", rpc_client.find, host, port, key, seconds=quick)
-                self.call("waiting for a free board", rpc_client.request, key)
+                self.call("waiting for a free board", rpc_client.claim, key)
             self.call("checking its TVM", rpc_client.check_version, hint=rpc_client.SAME_TVM)
             self.arch: str | None = self.call("reading its architecture", rpc_client.architecture)
         except BaseException:
@@ -97,11 +101,11 @@ class Board:
     def call(
         self,
         doing: str,
-        function: Callable[..., Any],
-        *arguments: Any,
+        function: Callable[[rpc_client.Client, *_Arguments], _Result],
+        *arguments: *_Arguments,
         seconds: float | None = None,
         hint: str = "Check that the board is up and its server is running.",
-    ) -> Any:
+    ) -> _Result:
         """The result of a module-level `function(client, *arguments)` in the child process."""
         seconds = seconds or self.timeout
         with self._turn:
@@ -109,7 +113,10 @@ class Board:
                 raise TvmExtError(f"The session with {self.name} is closed. Connect again.")
             try:
                 self._pipe.send((function, arguments))
-                outcome, value = self._pipe.recv() if self._pipe.poll(seconds) else ("late", None)
+                if self._pipe.poll(seconds):
+                    outcome, value = self._pipe.recv()
+                else:
+                    outcome, value = "late", None
             except (EOFError, OSError):
                 outcome, value = "lost", "TVM's client stopped"
             except BaseException:
@@ -135,51 +142,45 @@ class Board:
             )
 
     def load(self, model: Model) -> "RemoteModel":
+        """Upload a static model. The result has the same inputs and outputs, and runs there."""
         model = require_static(model, "Running on a board")
         self.require_runs(model.cpu)
         while self.dropped:
             self.call("unloading a model", rpc_client.unload, self.dropped.pop())
         with tempfile.TemporaryDirectory(prefix="tvm-ext-") as folder:
-            model.save(path := Path(folder) / "model.so")
+            path = Path(folder) / "model.so"
+            model.save(path)
             handle, cpuinfo = self.call("uploading the model", rpc_client.load_ours, path)
         self.require_runs(model.cpu, machine.features_in(cpuinfo, model.cpu.arch))
-        return RemoteModel(
-            self, handle, model.cpu, model.inputs, model.outputs, model.needs_tvm_pool
-        )
+        manifest = Manifest(model.cpu, model.inputs, model.outputs)
+        return RemoteModel(manifest, self, handle, model.needs_tvm_pool)
 
 
 class RemoteModel(Model):
     """A model that is loaded on a board."""
 
-    def __init__(
-        self,
-        board: Board,
-        handle: str,
-        cpu: Cpu,
-        inputs: Iterable[TensorSpec],
-        outputs: Iterable[TensorSpec],
-        needs_tvm_pool: bool = True,
-    ) -> None:
-        super().__init__(cpu, inputs, outputs, Report())
-        self._board, self._handle = board, handle
-        self._tvm_threads = cpu.threads if needs_tvm_pool else None
+    def __init__(self, manifest: Manifest, board: Board, handle: str, needs_tvm_pool: bool) -> None:
+        super().__init__(manifest, needs_tvm_pool)
+        self._board = board
+        self._handle = handle
         weakref.finalize(self, board.dropped.append, handle)
 
-    def _job(self, feeds: Feeds) -> rpc_client.Job:
+    def _request(self, feeds: Feeds) -> rpc_client.Request:
         inputs = dict(zip((spec.name for spec in self.inputs), self.checked(feeds)))
-        outputs = [(spec.shape, spec.dtype) for spec in self.outputs]
-        return rpc_client.Job(self._handle, self._tvm_threads, inputs, outputs)
+        tvm_threads = self.cpu.threads if self.needs_tvm_pool else None
+        return rpc_client.Request(self._handle, tvm_threads, inputs, self.outputs)
 
     def run(self, feeds: Feeds) -> list[np.ndarray]:
-        return self._board.call("running the model", rpc_client.run, self._job(feeds))
+        return self._board.call("running the model", rpc_client.run, self._request(feeds))
 
     def time(self, feeds: Feeds, rounds: int = 5, round_seconds: float = 0.2) -> list[float]:
         """The mean seconds of a call in each round, by the board's clock and with no transfers."""
-        job, milliseconds = self._job(feeds), math.ceil(round_seconds * 1000)
+        request = self._request(feeds)
+        milliseconds = math.ceil(round_seconds * 1000)
         seconds = self._board.timeout + 2 * round_seconds
         return [
             self._board.call(
-                "timing the model", rpc_client.time, job, milliseconds, seconds=seconds
+                "timing the model", rpc_client.time, request, milliseconds, seconds=seconds
             )
             for _ in range(rounds)
         ]

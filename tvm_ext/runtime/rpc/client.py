@@ -1,21 +1,27 @@
 """The child process that speaks TVM's RPC for a `Board`. Each function is one bounded step."""
 
-import math
+from __future__ import annotations
+
 import os
 import re
 import socket
 import struct
 import sys
 import threading
-from collections.abc import Callable
-from dataclasses import dataclass, field
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from multiprocessing.connection import Connection
 from pathlib import Path
-from typing import Any, Protocol
+from types import ModuleType
+from typing import TYPE_CHECKING, Protocol
 
 import numpy as np
 
 from ...errors import TvmExtError, suggest
+from ..manifest import TensorSpec
+
+if TYPE_CHECKING:  # The parent imports this module too, and need not have TVM loaded.
+    import tvm
 
 SAME_TVM = "Install the same TVM release on the board as on this machine."
 # The generations encode arguments differently, so the greeting fails with this in its message.
@@ -23,41 +29,53 @@ _GARBLED = "pending_request_bytes"
 _ELF_MACHINES = {3: "i386", 40: "arm", 62: "x86_64", 164: "hexagon", 183: "aarch64", 243: "riscv64"}
 # TVM's affinity mode that prefers the fastest cores.
 _BIG_CORES = 1
+_ELF_MACHINE_AT = 18
+_CPUINFO_BYTES = 1 << 14
+_LONGEST_GIST = 200
 
 
 @dataclass
-class Job:
+class Request:
+    """One call of a model that is loaded on the board."""
+
     handle: str
     tvm_threads: int | None  # the size of TVM's pool, for code that has none of its own
     inputs: dict[str, np.ndarray]
-    outputs: list[tuple[tuple[int, ...], np.dtype]]  # each one's shape and dtype
+    outputs: Sequence[TensorSpec]
 
 
 class Loaded(Protocol):
     """Code on the board: ours, or a module that stock TVM built."""
 
-    def run(self, job: Job) -> list[np.ndarray]: ...
+    def run(self, request: Request) -> list[np.ndarray]: ...
 
-    def time(self, job: Job, milliseconds: int) -> float: ...
+    def time(self, request: Request, milliseconds: int) -> float:
+        """The mean seconds of a call, over at least this long."""
 
 
-@dataclass
 class Client:
-    tvm: Any = None
-    tracker: Any = None
-    session: Any = None
-    loaded: dict[str, Loaded] = field(default_factory=dict)  # by their files' names
+    """The child's state. The steps below set its attributes, in this order."""
+
+    package: ModuleType  # TVM
+    tracker: tvm.rpc.TrackerSession
+    session: tvm.rpc.RPCSession
+
+    def __init__(self) -> None:
+        self.loaded: dict[str, Loaded] = {}  # by their files' names
 
     @property
     def is_ffi(self) -> bool:
-        return self.tvm.get_global_func("ffi.SystemLib", allow_missing=True) is not None
+        return self.package.get_global_func("ffi.SystemLib", allow_missing=True) is not None
 
-    def tensor(self, array: np.ndarray) -> Any:
-        runtime = self.tvm.runtime
-        make = runtime.tensor if hasattr(runtime, "tensor") else self.tvm.nd.array
+    def tensor(self, array: np.ndarray) -> tvm.runtime.Tensor:
+        """A copy on the board."""
+        runtime = self.package.runtime
+        make = runtime.tensor if hasattr(runtime, "tensor") else self.package.nd.array
         return make(array, self.session.cpu())
 
-    def load(self, path: Path, wrap: Callable[["Client", Any], Loaded]) -> tuple[str, Any]:
+    def load(
+        self, path: Path, wrap: Callable[[Client, tvm.runtime.Module], Loaded]
+    ) -> tuple[str, tvm.runtime.Module]:
         """Upload a library. Returns its handle and its module."""
         # A new name each time, or the board's loader would hand back the library that it has.
         name = f"model-{os.urandom(8).hex()}.so"
@@ -79,12 +97,12 @@ def start(client: Client) -> None:
             f"TVM's RPC client cannot be imported ({error}). "
             "Install tvm-ext with its `relay` or its `relax` extra."
         ) from error
-    client.tvm = tvm
+    client.package = tvm
 
 
 def connect(client: Client, host: str, port: int) -> None:
     try:
-        client.session = client.tvm.rpc.connect(host, port)
+        client.session = client.package.rpc.connect(host, port)
     except Exception as error:
         if _GARBLED in str(error):
             raise _other_version(client) from error
@@ -95,14 +113,16 @@ def connect(client: Client, host: str, port: int) -> None:
 
 
 def _other_version(client: Client) -> TvmExtError:
-    return TvmExtError(f"its TVM runtime does not match TVM {client.tvm.__version__}. {SAME_TVM}")
+    return TvmExtError(
+        f"its TVM runtime does not match TVM {client.package.__version__}. {SAME_TVM}"
+    )
 
 
 def find(client: Client, host: str, port: int, key: str) -> None:
     try:
         # TVM would retry a refused connection for a minute.
         socket.create_connection((host, port)).close()
-        client.tracker = client.tvm.rpc.connect_tracker(host, port)
+        client.tracker = client.package.rpc.connect_tracker(host, port)
         summary = client.tracker.summary()
     except (OSError, RuntimeError) as error:
         raise TvmExtError(
@@ -115,7 +135,7 @@ def find(client: Client, host: str, port: int, key: str) -> None:
         raise TvmExtError(f"the tracker has no board with the key {key!r}. {hint}")
 
 
-def request(client: Client, key: str) -> None:
+def claim(client: Client, key: str) -> None:
     try:
         client.session = client.tracker.request(key)
     except RuntimeError as error:
@@ -125,7 +145,10 @@ def request(client: Client, key: str) -> None:
 
 
 def check_version(client: Client) -> None:
-    """Runtimes do not tell their version, but each generation names its functions its own way."""
+    """Refuse a board with the other generation of TVM.
+
+    Runtimes do not tell their version, but each generation names its functions its own way.
+    """
     try:
         client.session.get_function("ffi.SystemLib" if client.is_ffi else "runtime.SystemLib")
     except AttributeError as error:
@@ -133,46 +156,52 @@ def check_version(client: Client) -> None:
 
 
 def architecture(client: Client) -> str | None:
-    """From the ELF header of the server's own program; None on a system without /proc."""
+    """The board's architecture, by the server's own program. None on a system without /proc."""
     try:
         program = client.session.download("/proc/self/exe")
     except RuntimeError:
         return None
-    return _ELF_MACHINES.get(struct.unpack_from("<H", program, 18)[0])
+    return _ELF_MACHINES.get(struct.unpack_from("<H", program, _ELF_MACHINE_AT)[0])
 
 
 class _Ours:
     """A saved model, whose packed functions are in shared.c."""
 
-    def __init__(self, client: Client, module: Any) -> None:
-        self._client, self._module = client, module
+    def __init__(self, client: Client, module: tvm.runtime.Module) -> None:
+        self._client = client
+        self._module = module
 
-    def _call(self, job: Job) -> list[Any]:
+    def _call(self, request: Request) -> list[tvm.runtime.Tensor]:
         # One spare byte, as a tensor may be empty.
-        flat = [np.frombuffer(array.tobytes() + b"\0", np.uint8) for array in job.inputs.values()]
-        flat += [np.zeros(math.prod(s) * dtype.itemsize + 1, np.uint8) for s, dtype in job.outputs]
+        flat = [np.frombuffer(each.tobytes() + b"\0", np.uint8) for each in request.inputs.values()]
+        flat += [np.zeros(spec.nbytes + 1, np.uint8) for spec in request.outputs]
         tensors = [self._client.tensor(array) for array in flat]
         if self._module["tvm_ext_main"](*tensors):
             raise TvmExtError("the board cannot load the weights. Check its free memory.")
         return tensors
 
-    def run(self, job: Job) -> list[np.ndarray]:
-        results = self._call(job)[len(job.inputs) :]
+    def run(self, request: Request) -> list[np.ndarray]:
+        results = self._call(request)[len(request.inputs) :]
         return [
-            tensor.numpy()[:-1].view(dtype).reshape(shape)
-            for tensor, (shape, dtype) in zip(results, job.outputs)
+            tensor.numpy()[:-1].view(spec.dtype).reshape(spec.shape)
+            for tensor, spec in zip(results, request.outputs)
         ]
 
-    def time(self, job: Job, milliseconds: int) -> float:
-        device = self._client.session.cpu()
-        timer = self._module.time_evaluator("tvm_ext_main", device, 1, 1, milliseconds)
-        return float(timer(*self._call(job)).mean)
+    def time(self, request: Request, milliseconds: int) -> float:
+        timer = self._module.time_evaluator(
+            "tvm_ext_main",
+            self._client.session.cpu(),
+            number=1,
+            repeat=1,
+            min_repeat_ms=milliseconds,
+        )
+        return float(timer(*self._call(request)).mean)
 
 
 def load_ours(client: Client, path: Path) -> tuple[str, str]:
     """The model's handle, and the board's /proc/cpuinfo."""
     handle, module = client.load(path, _Ours)
-    text = client.tensor(np.zeros(1 << 14, np.uint8))
+    text = client.tensor(np.zeros(_CPUINFO_BYTES, np.uint8))
     module["tvm_ext_cpuinfo"](text)
     cpuinfo = text.numpy().tobytes().rstrip(b"\0").decode(errors="replace")
     return handle, cpuinfo
@@ -183,25 +212,25 @@ def unload(client: Client, handle: str) -> None:
     client.session.remove(handle)
 
 
-def _size_pool(client: Client, job: Job) -> None:
-    if job.tvm_threads:
-        client.session.get_function("runtime.config_threadpool")(_BIG_CORES, job.tvm_threads)
+def _size_pool(client: Client, request: Request) -> None:
+    if request.tvm_threads:
+        client.session.get_function("runtime.config_threadpool")(_BIG_CORES, request.tvm_threads)
 
 
-def run(client: Client, job: Job) -> list[np.ndarray]:
-    _size_pool(client, job)
-    return client.loaded[job.handle].run(job)
+def run(client: Client, request: Request) -> list[np.ndarray]:
+    _size_pool(client, request)
+    return client.loaded[request.handle].run(request)
 
 
-def time(client: Client, job: Job, milliseconds: int) -> float:
-    _size_pool(client, job)
-    return client.loaded[job.handle].time(job, milliseconds)
+def time(client: Client, request: Request, milliseconds: int) -> float:
+    _size_pool(client, request)
+    return client.loaded[request.handle].time(request, milliseconds)
 
 
 def gist(error: Exception) -> str:
-    """TVM's errors hold a stack trace, with the cause on the last line."""
+    """The cause of an error. TVM's hold a stack trace, and have it on the last line."""
     lines = str(error).strip().splitlines() or [type(error).__name__]
-    return re.sub(r"^.*Check failed: .*(is false|\)) ?: +", "", lines[-1]).strip()[:200]
+    return re.sub(r"^.*Check failed: .*(is false|\)) ?: +", "", lines[-1]).strip()[:_LONGEST_GIST]
 
 
 def _exit_with_parent() -> None:
