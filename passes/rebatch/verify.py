@@ -1,40 +1,45 @@
 """Checks a rebatched model against single runs of the original, in ONNX Runtime."""
 
+from collections.abc import Sequence
 from contextlib import AbstractContextManager
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import onnx_ir as ir
 
 from tvm_ext.errors import TvmExtError
-from tvm_ext.graph import Editor, attribute, is_op, rule
+from tvm_ext.graph import Editor, rule
 from tvm_ext.graph.limits import require_tensors_fit
+from tvm_ext.graph.ops import Recurrence, Trait, has_trait, ops_with
 from tvm_ext.graph.query import operand
 from tvm_ext.graph.rules import rewrite
-from tvm_ext.verification import reference
-from tvm_ext.verification.closeness import default_tolerance, difference, loses_numbers
-from tvm_ext.verification.reference import Feeds, Run
-from tvm_ext.verification.samples import Case, make_samples
+from tvm_ext.verification import reference, tolerances
+from tvm_ext.verification.closeness import Sample, difference, loses_numbers
+from tvm_ext.verification.error import is_alike
+from tvm_ext.verification.inputs import Data, Feeds, NamedData
+from tvm_ext.verification.reference import Run
+from tvm_ext.verification.samples import DYNAMIC_SIZE, make_samples, seeded_inputs
 from tvm_ext.verification.sensitivity import is_as_sensitive, rounding_noise
 
 from .change import Change
 from .single import bind_to_one, split_samples, work_out_shapes
-from .states import RECURRENT, expose
+from .states import expose
 
 # A large batch is filled from this many distinct samples, in a random order.
 _DISTINCT_SAMPLES = 8
 _SIZES_FOR_A_NAME = (3, 2)
-_DYNAMIC_SIZE = 32
+# Inputs of a recurrent layer: the lengths, and those that `layout` orders (X and the states).
 _SEQUENCE_LENGTHS = 4
+_LAID_OUT = (0, 5, 6)
 
 
 class _Suspect(NamedTuple):
     """One output of a sample, which is not what a single run gives."""
 
-    sample: Case
+    sample: Sample
     output: int
-    got: Any
+    got: np.ndarray
     error: float
     problem: str
 
@@ -43,7 +48,7 @@ def verify(original: ir.Model, rebatched: ir.Model, change: Change, exposed: boo
     """Raise unless each sample of a batch gives what it gives alone. `original` is used up."""
     require_tensors_fit(rebatched.graph)
     axes = _axes_of(change)
-    tolerance = default_tolerance(original.graph)
+    tolerance = tolerances.for_rewrite(original.graph)
     if exposed:
         _expose_and_compare(original, axes, tolerance)
     sizes = _SIZES_FOR_A_NAME if isinstance(change.batch, str) else (change.batch,)
@@ -70,17 +75,22 @@ def _axes_of(change: Change) -> dict[str, int]:
     return {name: at.axis for name, at in change.inputs.items() if at.axis is not None}
 
 
-def _samples(original: ir.Model, change: Change, count: int) -> list[Case]:
-    axes, old = _axes_of(change), change.old_batch
+def _samples(original: ir.Model, change: Change, count: int) -> list[Sample]:
+    """At least `count` samples of one row each, the ordinary one first."""
+    axes = _axes_of(change)
+    old = change.old_batch
     seeded = partial(_seeded, original, axes)
 
-    def run_all(run: Run, singles: list[Feeds]) -> list[Case]:
+    def run_all(run: Run, singles: list[Feeds]) -> list[Sample]:
         shared = {name: data for name, data in singles[0].items() if name not in axes}
         singles = [{**feeds, **shared} for feeds in singles]
         groups = (singles[start : start + old] for start in range(0, len(singles), old))
         outputs = [each for group in groups for each in _run_singles(run, group, change)]
-        extreme = [Case(*each, outputs[0]) for each in zip(singles[1:], outputs[1:])]
-        return [Case(singles[0], outputs[0]), *extreme]
+        extreme = [
+            Sample(feeds, each, ordinary=outputs[0])
+            for feeds, each in zip(singles[1:], outputs[1:])
+        ]
+        return [Sample(singles[0], outputs[0]), *extreme]
 
     fixed = change.inputs.keys() - axes.keys()
     with _opened(original) as run:
@@ -90,13 +100,16 @@ def _samples(original: ir.Model, change: Change, count: int) -> list[Case]:
             return run_all(run, make_samples(original.graph, seeded, change.inputs, count))
 
 
-def _stacked(singles: list[Feeds], change: Change) -> Feeds:
+def _stacked(singles: Sequence[NamedData], change: Change) -> NamedData:
+    """The inputs of one batch. Those that samples share come from the first."""
     axes = _axes_of(change).items()
-    stacked = {name: np.concatenate([f[name] for f in singles], axis) for name, axis in axes}
+    stacked = {
+        name: np.concatenate([np.asarray(f[name]) for f in singles], axis) for name, axis in axes
+    }
     return {**singles[0], **stacked}
 
 
-def _run_singles(run: Run, singles: list[Feeds], change: Change) -> list[list[Any]]:
+def _run_singles(run: Run, singles: Sequence[NamedData], change: Change) -> list[list[np.ndarray]]:
     """Each one's outputs from the original, whose own batch may be larger than their number."""
     old = change.old_batch
     outputs = run(_stacked([singles[n % len(singles)] for n in range(old)], change))
@@ -107,15 +120,16 @@ def _run_singles(run: Run, singles: list[Feeds], change: Change) -> list[list[An
     return [[np.asarray(rows[n]) for rows in split] for n in range(len(singles))]
 
 
-def _row(outputs: list[Any], row: int, change: Change) -> list[Any]:
+def _row(outputs: Sequence[Data], row: int, change: Change) -> list[np.ndarray]:
+    """The outputs of one sample of a batch."""
     return [
         np.asarray(data if at.axis is None else data.take(row if at.added else [row], at.axis))
-        for data, at in zip(outputs, change.outputs.values())
+        for data, at in zip(map(np.asarray, outputs), change.outputs.values())
     ]
 
 
-def _check_batch(run: Run, batch: list[Case], change: Change, tolerance: float) -> list[_Suspect]:
-    """Raise if the samples mix, which no rounding explains."""
+def _check_batch(run: Run, batch: list[Sample], change: Change, tolerance: float) -> list[_Suspect]:
+    """The outputs of a batch that differ. Raises if samples mix, which no rounding explains."""
     outputs = run(_stacked([sample.feeds for sample in batch], change))
     suspects = []
     seen = set()
@@ -130,20 +144,20 @@ def _check_batch(run: Run, batch: list[Case], change: Change, tolerance: float) 
                 copies = _row(run(_stacked([sample.feeds] * len(batch), change)), row, change)
                 if difference(results, copies, tolerance).problem:
                     raise _failure(name, "depends on the other samples")
-            suspects.append(_Suspect(sample, index, got, error, problem))
+            suspects.append(_Suspect(sample, index, np.asarray(got), error, problem))
     return suspects
 
 
 def _is_rounding(suspect: _Suspect, run: Run, change: Change, tolerance: float) -> bool:
     """Whether the original's own roundings, or a nudge of its inputs, move it as far."""
 
-    def alone(feeds: Feeds) -> list[Any]:
+    def alone(feeds: NamedData) -> list[np.ndarray]:
         return _run_singles(run, [feeds], change)[0]
 
     feeds, outputs, _ = suspect.sample
     index, got = suspect.output, suspect.got
-    want = outputs[index]
-    if (got.shape, got.dtype) != (want.shape, want.dtype) or loses_numbers(got, want):
+    want = np.asarray(outputs[index])
+    if not is_alike(got, want) or loses_numbers(got, want):
         return False
     if is_as_sensitive(alone, feeds, {index: got}, outputs, tolerance):
         return True
@@ -176,18 +190,22 @@ def _expose_and_compare(model: ir.Model, axes: dict[str, int], tolerance: float)
 
 
 def _opened(model: ir.Model) -> AbstractContextManager[Run]:
-    if any(is_op(node, *RECURRENT) and attribute(node, "layout") for node in model.graph):
+    if any(map(_is_batch_first, model.graph)):
         model = model.clone()
         rewrite(model.graph, "Verify", [_time_first])
     return reference.opened(model)
 
 
-@rule(*RECURRENT)
+def _is_batch_first(node: ir.Node) -> bool:
+    return has_trait(node, Trait.RECURRENT) and Recurrence.of(node).batch_first
+
+
+@rule(*ops_with(Trait.RECURRENT))
 def _time_first(node: ir.Node, edit: Editor) -> None:
-    """ONNX Runtime runs only layout 0, so a batch-first layer goes between transposes."""
-    if attribute(node, "layout"):
+    """Put a batch-first layer between transposes, as ONNX Runtime runs only layout 0."""
+    if _is_batch_first(node):
         inputs = [
-            edit.transpose(value, [1, 0, 2]) if value and index in (0, 5, 6) else value
+            edit.transpose(value, [1, 0, 2]) if value and index in _LAID_OUT else value
             for index, value in enumerate(node.inputs)
         ]
         new = edit.node(node.op_type, inputs, {**node.attributes, "layout": 0}, len(node.outputs))
@@ -196,12 +214,17 @@ def _time_first(node: ir.Node, edit: Editor) -> None:
 
 
 def _seeded(model: ir.Model, axes: dict[str, int], seed: int) -> Feeds:
-    feeds = reference.seeded_inputs(model, seed, _DYNAMIC_SIZE)
+    """Ordinary inputs for one sample, with sequence lengths that differ from seed to seed."""
+    feeds = seeded_inputs(model, seed, DYNAMIC_SIZE)
     for value in model.graph.inputs:
         for node, index in value.uses():
-            if is_op(node, *RECURRENT) and index == _SEQUENCE_LENGTHS and value.name in feeds:
+            if (
+                has_trait(node, Trait.RECURRENT)
+                and index == _SEQUENCE_LENGTHS
+                and value.name in feeds
+            ):
                 shape = operand(node, 0).shape
-                steps = 1 if shape is None else shape[node.attributes.get_int("layout", 0)]
+                steps = 1 if shape is None else shape[Recurrence.of(node).time_axis]
                 longest = steps if isinstance(steps, int) else 1
                 old = feeds[value.name]
                 lengths = 1 + (longest - 1 - seed - np.arange(old.size)) % longest

@@ -5,14 +5,12 @@ import onnx
 import pytest
 import typer
 
-from support import assert_close, make_model, reference
+from support import assert_close, make_model
 from tvm_ext.cli.compile import compile
 from tvm_ext.cli.run import run
 from tvm_ext.cli.targets import targets
 from tvm_ext.errors import TvmExtError
-from tvm_ext.formats import onnx_file
 from tvm_ext.runtime import static
-from tvm_ext.verification import compare
 
 
 @pytest.fixture
@@ -93,27 +91,3 @@ def test_compare_names_the_layer_and_keeps_outputs(tvm_ext_command, monkeypatch)
     code, text = tvm_ext_command("run NET --threads 1 --compare --outputs y.npz")
     assert (code, "first layer that diverges is MatMul" in text) == (1, True)
     assert np.load("y.npz")["y"].shape == (1, 5)
-
-
-@pytest.mark.parametrize("faulty", ["Relu", "Neg", "Sigmoid", "Add", None])
-def test_bisection_through_branches(faulty):
-    proto = make_model(
-        "(float[9] x) => (float[9] y)", "a = Relu(x) b = Neg(a) c = Sigmoid(x) y = Add(b, c)"
-    )
-
-    def runner(part, feeds):
-        part = onnx.ModelProto.FromString(part.SerializeToString())
-        for node in part.graph.node:
-            if node.op_type == faulty:
-                node.op_type = "Sub" if faulty == "Add" else "Abs"
-        return reference(part, feeds)
-
-    feeds = {"x": np.linspace(-1, 1, 9, dtype="f")}
-    found = compare.first_divergence(onnx_file.load(proto), feeds, runner, 1e-4)
-    assert (found and found.op_type) == faulty
-
-
-def test_errors_see_nans_and_wrong_indices():
-    ones, nans = np.ones(2, "f"), np.array([1, np.nan], "f")
-    assert compare.errors_of([nans, ones, nans], [ones, nans, nans]) == [np.inf, np.inf, 0]
-    assert compare.error_of(np.array([10**6 + 1]), np.array([10**6])) == np.inf

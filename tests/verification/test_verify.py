@@ -9,8 +9,7 @@ from tvm_ext.errors import TvmExtError
 from tvm_ext.formats import onnx_file
 from tvm_ext.graph import constant, rule, rule_pass
 from tvm_ext.passes.rebatch import verification
-from tvm_ext.verification import reference
-from tvm_ext.verification.samples import make_samples
+from tvm_ext.verification.samples import make_samples, seeded_inputs
 
 F = np.float32
 
@@ -183,7 +182,7 @@ def test_an_input_that_sets_a_size_is_never_extreme():
     """
     model = make_model("(float[4] x, float[1] speed) => (float[4] y)", body, ten=F([10]))
     loaded = onnx_file.load(model)
-    samples = make_samples(loaded.graph, lambda seed: reference.seeded_inputs(loaded, seed))
+    samples = make_samples(loaded.graph, lambda seed: seeded_inputs(loaded, seed))
     assert min(each["speed"].min() for each in samples) >= 0.5
     assert max(each["x"].max() for each in samples) > 10
 

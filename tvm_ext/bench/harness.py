@@ -10,7 +10,6 @@ from contextlib import ExitStack, closing
 from dataclasses import dataclass
 from pathlib import Path
 
-import numpy as np
 import onnx
 import onnx_ir as ir
 
@@ -22,6 +21,7 @@ from ..runtime.rpc import Board
 from ..targets.machine import allowed_cpus
 from ..verification import reference
 from ..verification.compare import default_tolerance, errors_of
+from ..verification.inputs import Data
 from .peers import DEFAULT_PEERS, OURS, PEERS, PLAIN_BUILD, Feeds, Job
 from .results import Result, Timing
 from .stock_remote import load_stock
@@ -60,7 +60,7 @@ class Settings:
 class _Case:
     model: ir.Model
     feeds: Feeds
-    expected: list[np.ndarray]
+    expected: Sequence[Data]
 
 
 class _OnBoard:
@@ -155,7 +155,7 @@ def _measure(
     return timings
 
 
-def check(built: Built, expected: list[np.ndarray], tolerance: float, timing: Timing) -> None:
+def check(built: Built, expected: Sequence[Data], tolerance: float, timing: Timing) -> None:
     timing.version, timing.compile_seconds = built.version, built.seconds
     error = math.inf
     if len(built.outputs) == len(expected):

@@ -162,15 +162,17 @@ def _agrees(
 ) -> bool:
     from ..formats import onnx_file
     from ..passes.rebatch import rebatch_model
-    from ..verification import compare, reference
+    from ..verification import reference, tolerances
+    from ..verification.bisection import first_divergence
+    from ..verification.error import largest_error
 
     if recipe.batch is None:
         source = onnx_file.load(path, recipe.shapes)
     else:
         source = rebatch_model(path, recipe.batch, shapes=recipe.shapes).model
     if tolerance is None:
-        tolerance = compare.default_tolerance(source, recipe.precision, feeds)
-    error = max(compare.errors_of(results, reference.run(source, feeds)))
+        tolerance = tolerances.for_build(source, recipe.precision, feeds)
+    error = largest_error(results, reference.run(source, feeds))
     verdict = "Matches" if error <= tolerance else "Differs from"
     print(f"{verdict} ONNX Runtime: error {error:.3g} of the largest output, limit {tolerance:g}.")
     if error <= tolerance:
@@ -180,6 +182,6 @@ def _agrees(
         built = replace(recipe, shapes=None, batch=None).compile(part)
         return place(built).run({spec.name: feeds[spec.name] for spec in built.inputs})
 
-    found = compare.first_divergence(source, feeds, run_part, tolerance, print)
+    found = first_divergence(source, feeds, run_part, tolerance, print)
     print(found or "Every start of the model is right when run again, so the fault is not steady.")
     return False

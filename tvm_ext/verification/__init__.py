@@ -1,6 +1,12 @@
-"""Checks that a rewritten model computes what the original did, and finds the rewrite at fault."""
+"""Whether a rewritten or compiled model computes what the original does, and what is at fault.
 
-from .baseline import Baseline, Verdict, blame, run_original
-from .regions import Unverifiable
+reference.py gives the right answer for the inputs that inputs.py and samples.py make up. error.py
+measures how far a result is from it, tolerances.py says how far it may be, and bisection.py finds
+the rewrite or layer at fault. The rest tells a wrong rewrite from one that only rounds differently.
+"""
 
-__all__ = ["Baseline", "Unverifiable", "Verdict", "blame", "run_original"]
+from .baseline import run_original
+from .bisection import blame
+from .reference import Unverifiable
+
+__all__ = ["Unverifiable", "blame", "run_original"]

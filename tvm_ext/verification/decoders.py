@@ -8,7 +8,7 @@ import re
 import numpy as np
 import onnx_ir as ir
 
-from .reference import Feeds
+from .inputs import Feeds
 
 _PAST = re.compile(r"(?!.*(encoder|cross)).*(past|cache)", re.IGNORECASE)
 _TOKENS = ("decoder_input_ids", "input_ids", "inputs_embeds")
@@ -19,6 +19,7 @@ _LEAST_CACHE_RANK = 3
 
 
 def has_cache(graph: ir.Graph) -> bool:
+    """Whether the graph takes tokens, and the keys and values of earlier ones."""
     return _first_past(graph) is not None and any(v.name in _TOKENS for v in graph.inputs)
 
 

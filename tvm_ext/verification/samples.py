@@ -1,28 +1,23 @@
-"""Inputs that show up a wrong rewrite: ordinary, saturating, tiny and constant ones."""
+"""The inputs to try a graph on: ordinary, saturating, tiny and constant ones."""
 
 from collections.abc import Callable, Collection
 from contextlib import suppress
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import onnx_ir as ir
 
 from ..errors import TvmExtError, suggest
+from ..formats import onnx_file
 from ..graph import constant, is_op
-from ..graph.query import reads, subgraphs
-from .closeness import Difference, difference, drift, is_float, leeway, where_defined
-from .reference import Feeds
+from ..graph.ops import Trait, axis_of, has_trait, ops_with
+from ..graph.query import reads, static_shape, subgraphs
+from .inputs import EXTREMES, Feeds, floats_of, is_float, seeded_floats, seeded_integers
 
-_SATURATING = 100
-_TINY = 1e-3
-# Each turns seeded normal floats into one kind of sample.
-_KINDS: tuple[Callable[[np.ndarray], np.ndarray], ...] = (
-    lambda data: data,
-    lambda data: data * _SATURATING,
-    lambda data: data * _TINY,
-    np.zeros_like,
-    np.ones_like,
-)
+# The size that verification first tries for a dynamic dimension.
+DYNAMIC_SIZE = 32
+_LARGEST_BATCH = 2
+_BYTE_LIMIT = 128  # both int8 and uint8 hold all below it
 
 # By op, the first of the inputs whose values set the size of the result or the time taken.
 _SIZING_INPUTS = {"ConstantOfShape": 0, "Range": 0, "Loop": 0}
@@ -31,32 +26,60 @@ _SIZING_INPUTS |= dict.fromkeys(("Expand", "Tile", "Pad", "Resize", "Upsample", 
 _LONGEST_SETTING = 3
 _LEAST_SETTING = 0.5
 
-_PASSING_OPS = ("Cast", "Identity", "Reshape", "Flatten", "Squeeze", "Unsqueeze", "Transpose")
+_PASSING_OPS = ops_with(Trait.VIEW) | {"Cast", "Transpose"}
 
 
-class Case(NamedTuple):
-    """A sample, and what the original gives for it."""
+def seeded_inputs(
+    model: ir.Model | onnx_file.Source, seed: int = 0, dynamic_size: int = 1
+) -> dict[str, np.ndarray]:
+    """Normal floats, and integers that are 0 or 1 so that they are valid as indices and masks.
 
-    feeds: Feeds
-    outputs: list[Any]
-    # For a sample that was made to be extreme: the outputs for an ordinary one.
-    ordinary: list[Any] | None = None
+    An integer input that only indexes a table, as token ids do, ranges over that table.
+    Unknown dimensions get `dynamic_size`, but a leading one at most 2.
+    """
+    graph = (model if isinstance(model, ir.Model) else onnx_file.load(model)).graph
+    rng = np.random.default_rng(seed)
+    feeds = {}
+    named: dict[str, int] = {}
+    for value in graph.inputs:
+        if value.is_initializer():
+            continue
+        is_tensor = isinstance(value.type, ir.TensorType) and value.dtype != ir.DataType.STRING
+        if not is_tensor or value.dtype is None or value.shape is None:
+            raise TvmExtError(f"Cannot make up input {value.name!r}. Give it with --inputs.")
+        shape = _made_up_shape(value.shape, dynamic_size, named)
+        if value.dtype.is_floating_point():
+            data = seeded_floats(rng, shape, value.dtype.numpy(), drawn_as=np.float32)
+        else:
+            data = seeded_integers(rng, shape, value.dtype.numpy(), _integer_limit(value))
+        feeds[str(value.name)] = data
+    return feeds
 
-    @property
-    def extreme(self) -> bool:
-        return self.ordinary is not None
 
-    @property
-    def drift(self) -> float:
-        return drift(self.feeds) if self.extreme else 0
+def _made_up_shape(shape: ir.Shape, dynamic_size: int, named: dict[str, int]) -> list[int]:
+    """`shape` with a size for each dimension. `named` collects the sizes that names have got."""
+    sizes = []
+    for axis, dim in enumerate(shape):
+        size = dynamic_size if axis else min(dynamic_size, _LARGEST_BATCH)
+        if isinstance(dim, int):
+            size = dim
+        elif dim.value is not None:
+            size = named.setdefault(dim.value, size)
+        sizes.append(size)
+    return sizes
 
-    def judge(self, index: int, got: Any, tolerance: float) -> tuple[Any, Difference]:
-        """An output as it is compared, and how it differs. An extreme sample may overflow."""
-        want = self.outputs[index]
-        if self.ordinary is None:
-            return got, difference(got, want, tolerance)
-        got = where_defined(got, want)
-        return got, difference(got, want, tolerance, leeway(want, self.drift, self.ordinary[index]))
+
+def _integer_limit(value: ir.Value) -> int:
+    if value.dtype == ir.DataType.BOOL:
+        return 2
+    if value.dtype in (ir.DataType.UINT8, ir.DataType.INT8):
+        return _BYTE_LIMIT
+    tables = []
+    for node, index in value.uses():
+        shape = static_shape(node.inputs[0])
+        if node.op_type == "Gather" and index == 1 and shape:
+            tables.append(shape[axis_of(node)])
+    return max(min(tables, default=2), 1)
 
 
 def make_samples(
@@ -76,12 +99,14 @@ def make_samples(
         return feeds
 
     first = ordinary(0)
-    free = [name for name, data in first.items() if is_float(data)]
-    free = [name for name in free if name not in sizing and name not in fixed]
+    free = [name for name in floats_of(first) if name not in sizing and name not in fixed]
     samples: list[Feeds] = [first]
-    for seed in range(1, len(_KINDS) if free else 0):
-        feeds = ordinary(seed)
-        samples.append(feeds | {k: _like(_KINDS[seed](feeds[k]), feeds[k]) for k in free})
+    if free:
+        for seed, extreme in enumerate(EXTREMES, start=1):
+            feeds = ordinary(seed)
+            samples.append(
+                feeds | {name: _like(extreme(feeds[name]), feeds[name]) for name in free}
+            )
 
     inputs = {str(value.name): value for value in graph.inputs}
     centred = {name: _centred(inputs[name], first[name]) for name in free}
@@ -90,7 +115,7 @@ def make_samples(
     return samples + [ordinary(seed) for seed in range(len(samples), count)]
 
 
-def _like(data: Any, other: np.ndarray) -> np.ndarray:
+def _like(data: np.ndarray, other: np.ndarray) -> np.ndarray:
     return np.asarray(data, other.dtype)
 
 
@@ -105,47 +130,63 @@ def _sizing_inputs(graph: ir.Graph) -> set[str]:
     while pending:
         value = pending.pop()
         source = value.producer()
-        if value not in seen and source is not None and not is_op(source, "Shape", "Size"):
+        if value not in seen and source is not None and not has_trait(source, Trait.MEASURES):
             pending += reads(source)
         seen.add(value)
     return {str(value.name) for value in graph.inputs if value in seen}
 
 
+class _ScaleAndShift(NamedTuple):
+    """x × scale + shift"""
+
+    scale: np.ndarray | float = 1.0
+    shift: np.ndarray | float = 0.0
+
+
 def _centred(value: ir.Value, normal: np.ndarray) -> np.ndarray:
     """The input that the model's own standardizing turns into `normal`, if it takes off a mean."""
-    scale: Any = 1.0
-    shift: Any = 0.0
+    scale, shift = _ScaleAndShift()
     with suppress(ValueError), np.errstate(all="ignore"):  # A constant may not broadcast to it.
-        while value.uses() and (step := _step(value.consumers()[0], value, normal.ndim)):
-            scale, shift = scale * step[0], shift * step[0] + step[1]
-            value = value.consumers()[0].outputs[0]
+        while value.uses():
+            reader = value.consumers()[0]
+            step = _applied_by(reader, value, normal.ndim)
+            if step is None:
+                break
+            scale = scale * step.scale
+            shift = shift * step.scale + step.shift
+            value = reader.outputs[0]
         data = _like(np.broadcast_to((normal - shift) / scale, normal.shape).copy(), normal)
         if np.any(shift) and np.isfinite(data).all():
             return data
     return normal
 
 
-def _step(node: ir.Node, x: ir.Value, rank: int) -> tuple[Any, Any] | None:
-    """The scale and the shift that the node applies to `x`."""
+def _applied_by(node: ir.Node, x: ir.Value, rank: int) -> _ScaleAndShift | None:
+    """What the node does to `x`, if that is to scale and shift it by constants."""
     if is_op(node, *_PASSING_OPS):
-        return 1.0, 0.0
-    others: list[Any] = [constant(value) for value in node.inputs if value is not x]
-    if not others or not all(map(is_float, others)):
+        return _ScaleAndShift()
+    operands = [constant(value) for value in node.inputs if value is not x]
+    others = [each.astype(np.float64) for each in operands if is_float(each)]
+    if not others or len(others) < len(operands):
         return None
-    others = [each.astype(np.float64) for each in others]
     if is_op(node, "BatchNormalization"):
         mean, variance = (each.reshape(-1, *[1] * (rank - 2)) for each in others[2:])
-        return variance**-0.5, -mean * variance**-0.5
+        return _ScaleAndShift(variance**-0.5, -mean * variance**-0.5)
+    other = others[0]
+    is_first = node.inputs[0] is x
     if is_op(node, "Add"):
-        return 1.0, others[0]
+        return _ScaleAndShift(shift=other)
     if is_op(node, "Mul"):
-        return others[0], 0.0
+        return _ScaleAndShift(scale=other)
     if is_op(node, "Sub"):
-        return (1.0, -others[0]) if node.inputs[0] is x else (-1.0, others[0])
-    return (1 / others[0], 0.0) if is_op(node, "Div") and node.inputs[0] is x else None
+        return _ScaleAndShift(shift=-other) if is_first else _ScaleAndShift(-1.0, other)
+    if is_op(node, "Div") and is_first:
+        return _ScaleAndShift(scale=1 / other)
+    return None
 
 
 def check_inputs(graph: ir.Graph, inputs: Feeds) -> None:
+    """Raise unless the inputs that a user gave are all of the graph's, and fit them."""
     values = {str(value.name): value for value in graph.inputs}
     for name, data in inputs.items():
         if name not in values:
@@ -153,7 +194,8 @@ def check_inputs(graph: ir.Graph, inputs: Feeds) -> None:
         value = values[name]
         if not isinstance(value.type, ir.TensorType) or value.type.dtype == ir.DataType.STRING:
             continue
-        dtype, shape = value.type.dtype.numpy(), np.shape(data)
+        dtype = value.type.dtype.numpy()
+        shape = np.shape(data)
         dims = shape if value.shape is None else value.shape.dims
         fits = all(not isinstance(dim, int) or dim == size for dim, size in zip(dims, shape))
         if np.asarray(data).dtype != dtype or len(dims) != len(shape) or not fits:

@@ -1,8 +1,7 @@
 """Runs some of a model's nodes alone, on given values."""
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any
 
 import numpy as np
 import onnx
@@ -12,6 +11,7 @@ from onnx import helper
 from ..errors import TvmExtError
 from ..graph.query import reads
 from . import reference
+from .inputs import Data, NamedData
 
 # Larger weights are fed as inputs, which copies nothing.
 _LARGEST_EMBEDDED_BYTES = 1024
@@ -29,28 +29,39 @@ def nodes_between(results: Sequence[ir.Value], known: Collection[str]) -> set[ir
     return nodes
 
 
-class Piece:
+class Excerpt:
     """Nodes of a model, in order, and the values of theirs that are wanted."""
 
     def __init__(self, model: ir.Model, nodes: Sequence[ir.Node], results: Sequence[ir.Value]):
-        self.model, self.nodes, self.results = model, nodes, results
+        self.model = model
+        self.nodes = nodes
+        self.results = results
         inside = set(nodes)
         read = dict.fromkeys(value for node in nodes for value in reads(node))
         self._outside = [value for value in read if value.producer() not in inside]
 
-    def feeds(self, values: Mapping[str, Any]) -> dict[str, Any]:
-        """What the piece reads of `values`. An initializer yields only if it is an input too."""
-        names = (str(v.name) for v in self._outside if v.is_graph_input() or v.producer())
-        return {name: values[name] for name in names if name in values}
+    @property
+    def input_names(self) -> list[str]:
+        """The values that it reads. An initializer counts only if it is an input too."""
+        return [str(v.name) for v in self._outside if v.is_graph_input() or v.producer()]
+
+    @property
+    def result_names(self) -> list[str]:
+        return [str(value.name) for value in self.results]
+
+    def feeds(self, values: NamedData) -> NamedData:
+        """What it reads of `values`."""
+        return {name: values[name] for name in self.input_names if name in values}
 
     @contextmanager
-    def opened(self, feeds: Mapping[str, Any]) -> Iterator[reference.Run]:
+    def opened(self, feeds: NamedData) -> Iterator[reference.Run]:
         """A function from values like `feeds` to the results."""
         graph = onnx.GraphProto(name="piece", node=map(ir.serde.serialize_node, self.nodes))
         graph.output.extend(onnx.ValueInfoProto(name=value.name) for value in self.results)
         weights = {}
         for value in self._outside:
-            name, tensor = str(value.name), value.const_value
+            name = str(value.name)
+            tensor = value.const_value
             if name in feeds:
                 graph.input.append(_declare(value, feeds[name]))
             elif tensor is None:
@@ -70,7 +81,7 @@ class Piece:
         with reference.opened(proto) as run:
             yield lambda given: run({**weights, **given})
 
-    def run(self, values: Mapping[str, Any]) -> list[Any]:
+    def run(self, values: NamedData) -> Sequence[Data]:
         feeds = self.feeds(values)
         with self.opened(feeds) as run:
             return run(feeds)
@@ -80,7 +91,7 @@ def _is_native(dtype: np.dtype) -> bool:
     return dtype.kind in "biuf" and dtype.isbuiltin == 1
 
 
-def _declare(value: ir.Value, data: Any) -> onnx.ValueInfoProto:
+def _declare(value: ir.Value, data: Data) -> onnx.ValueInfoProto:
     if isinstance(data, np.ndarray):
         element = helper.np_dtype_to_tensor_dtype(data.dtype)
         return helper.make_tensor_value_info(str(value.name), element, data.shape)
