@@ -1,10 +1,28 @@
 """tvm-ext's passes for Relax modules."""
 
-from .compiler.tvm_passes import *  # noqa: F403
-from .compiler.tvm_passes import __all__ as _passes
+from .compiler.tvm_passes import (
+    DuplicateProducers,
+    InsertReshapes,
+    ReassociateConstants,
+    Rebatch,
+    check,
+    pipeline,
+    simplify,
+    tvm_pass,
+)
 from .report import explain
 from .system.installed import require_host
 
-require_host("relax")
+__all__ = [
+    "DuplicateProducers",
+    "InsertReshapes",
+    "ReassociateConstants",
+    "Rebatch",
+    "check",
+    "explain",
+    "pipeline",
+    "simplify",
+    "tvm_pass",
+]
 
-__all__ = [*_passes, "explain"]
+require_host("relax")

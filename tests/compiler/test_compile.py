@@ -12,6 +12,7 @@ from support import assert_close, make_model, random_inputs, reference, weights
 from support.hosts import stock_module
 from tvm_ext import TvmExtError, profiles
 from tvm_ext.compiler import driver as compiler
+from tvm_ext.compiler.options import CompileOptions
 
 
 def ints(*values):
@@ -101,7 +102,7 @@ def test_the_virtual_machine_runs_the_rest_with_our_kernels(name, tmp_path):
     feeds = random_inputs(DYNAMIC[name], seed=1)
     assert_close(tvm_ext.load(tmp_path / "model.so").run(feeds), reference(DYNAMIC[name], feeds))
     with pytest.raises(TvmExtError, match="needs a static model"):
-        compiler.prepare(DYNAMIC[name])
+        compiler.kernel_graph(DYNAMIC[name], CompileOptions())
 
 
 def test_a_modules_computed_shapes_become_static():

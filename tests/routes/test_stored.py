@@ -1,5 +1,6 @@
 """Files in format version 1, as the first release wrote them, still open and give right values."""
 
+import importlib
 import lzma
 from pathlib import Path
 
@@ -11,7 +12,6 @@ from support import assert_close, random_inputs, reference, stored
 from support.hosts import aot_runner, stock_runner
 from support.routes import from_archive
 from tvm_ext import targets
-from tvm_ext.compiler import tvm_passes  # noqa: F401 (it registers our operator)
 from tvm_ext.errors import TvmExtError
 from tvm_ext.runtime.standalone import save_standalone
 from tvm_ext.system.installed import HAS_RELAY, HOST_NAME
@@ -57,6 +57,7 @@ def test_a_model_becomes_a_standalone_library_of_one_thread(tmp_path):
 
 @pytest.mark.skipif(not HAS_RELAY, reason="a Relay module")
 def test_a_relay_module_builds_right(tmp_path):
+    importlib.import_module("tvm_ext.relay")  # it registers our operator
     module = tvm.ir.load_json(contents("layers.json").decode())
     assert_runs(stock_runner(module), stored.layers())
     assert_runs(aot_runner(module, tmp_path), stored.layers())

@@ -37,7 +37,7 @@ def stock_module(model):
 
 def as_onnx(module):
     """The lifted graph. Whatever could not be lifted is a node of another domain."""
-    graph = current.adapter().LiftedModule(module).main.graph
+    graph = current.adapter().lift(module).main.graph
     return ir.to_proto(ir.Model(graph, ir_version=10))
 
 

@@ -4,28 +4,33 @@ import hashlib
 import mmap
 import os
 import shutil
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import cache
-from importlib import import_module
 from pathlib import Path
-from typing import Any
 
+import numpy
 import onnx
 import onnx_ir
 import platformdirs
 import psutil
 
+from .. import passes
 from ..errors import TvmExtError
+from ..formats import onnx_file
+from ..profiles import BUILT_IN, ProfileLike
 from ..report import record
 from ..runtime.base import Model
 from ..runtime.model import read
 from ..system.files import DRAFTS
+from ..system.installed import tvm
+from .options import CompileOptions
 
 FOLDER_VARIABLE = "TVM_EXT_CACHE"
 SIZE_VARIABLE = "TVM_EXT_CACHE_MB"
 DEFAULT_MEGABYTES = 2048
 _SUFFIX = ".tvm-ext-model"
+_LARGEST_PROTO_BYTES = 2**30
 
 
 def folder() -> Path | None:
@@ -34,9 +39,10 @@ def folder() -> Path | None:
     return None if str(setting).lower() in ("0", "off") else Path(setting)
 
 
-def cached(source: Any, options: Mapping[str, Any], build: Callable[[], Model]) -> Model:
+def cached(source: onnx_file.Source, options: CompileOptions, build: Callable[[], Model]) -> Model:
     """The model that `build` makes of an ONNX source. Trouble with the cache is never an error."""
-    home, limit = folder(), _limit()
+    home = folder()
+    limit = _limit()
     key = None if home is None else _key(source, options)
     if home is None or key is None:
         return build()
@@ -68,7 +74,7 @@ def _limit() -> int:
 
 
 def _remove_abandoned_drafts(home: Path) -> None:
-    """What processes left behind that were killed while they wrote a model."""
+    """Remove the half-written models of processes that were killed."""
     for drafts in home.glob(f"{DRAFTS}*"):
         writer, dash, _ = drafts.name.removeprefix(DRAFTS).partition("-")
         if not (dash and writer.isdecimal() and psutil.pid_exists(int(writer))):
@@ -85,33 +91,38 @@ def _trim(home: Path, limit: int) -> None:
             path.unlink(missing_ok=True)
 
 
-def _key(source: Any, options: Mapping[str, Any]) -> str | None:
-    """None if some input cannot be hashed. If it cannot be read either, the build will say so."""
-    profile, records = options["profile"], options["db"]
-    if not _is_built_in(profile) or not isinstance(records, str | os.PathLike | None):
+def _key(source: onnx_file.Source, options: CompileOptions) -> str | None:
+    """A hash of all inputs, or None if one cannot be hashed. The build reports unreadable ones."""
+    records = options.db
+    if not _is_built_in(options.profile) or not isinstance(records, str | os.PathLike | None):
         return None
-    cpu = options["cpu"]
-    settings = {**options, "cpu": cpu.to_json()}
     try:
-        parts = [_tools(), repr(settings), *_model_digests(source)]
-        parts += [os.environ.get("CC", ""), *([] if records is None else _digests(Path(records)))]
+        parts = [_tools(), _settings(options), os.environ.get("CC", ""), *_model_digests(source)]
+        if records is not None:
+            parts += _digests(Path(records))
     except (OSError, ValueError):
         return None
     return hashlib.sha256(repr(parts).encode()).hexdigest()
 
 
-def _is_built_in(profile: Any) -> bool:
-    """Only these profiles are part of our own source."""
+def _settings(options: CompileOptions) -> str:
+    """Every option as text, with the CPU in place of the many ways to name it."""
+    settings = dict(vars(options))
+    del settings["target"], settings["threads"]
+    settings["cpu"] = options.cpu.to_json()
+    return repr(settings)
+
+
+def _is_built_in(profile: ProfileLike | None) -> bool:
+    """Whether the profile is part of our own source, which the key covers."""
     if not isinstance(profile, str):
         return profile is None
-    from ..profiles import BUILT_IN
-
     return profile.partition(":")[0].lower() in BUILT_IN and not os.path.exists(profile)
 
 
-def _model_digests(source: Any) -> Iterator[str]:
+def _model_digests(source: onnx_file.Source) -> Iterator[str]:
     if isinstance(source, onnx.ModelProto):
-        if sum(tensor.ByteSize() for tensor in source.graph.initializer) >= 2**30:
+        if sum(tensor.ByteSize() for tensor in source.graph.initializer) >= _LARGEST_PROTO_BYTES:
             raise ValueError("serializing it would cost as much memory again")
         yield hashlib.sha256(source.SerializeToString()).hexdigest()
         return
@@ -122,8 +133,6 @@ def _model_digests(source: Any) -> Iterator[str]:
         # Every reference to external data has this key, so most files need no parsing.
         may_refer = data.find(b"location") >= 0
     if may_refer:
-        from ..formats import onnx_file
-
         for path in onnx_file.load(source).meta["files"][1:]:
             yield from _digests(path)
 
@@ -138,11 +147,8 @@ def _digests(root: Path) -> Iterator[str]:
 @cache
 def _tools() -> str:
     """Our own source, and the libraries that have a say in the code. TVM may be a local build."""
-    import numpy
-    import tvm
-
-    packages = [import_module(name) for name in ("tvm_ext", "tvm_ext.passes")]
-    ours = [each for package in packages for each in _digests(Path(package.__path__[0]))]
+    # `passes` may lie outside the package's folder.
+    ours = [*_digests(Path(__file__).parents[1]), *_digests(Path(passes.__path__[0]))]
     mapped = {Path(region.path) for region in psutil.Process().memory_maps()}
     binaries = [(p.name, p.stat().st_size, p.stat().st_mtime_ns) for p in mapped if _is_compiler(p)]
     versions = [library.__version__ for library in (tvm, onnx, onnx_ir, numpy)]

@@ -1,7 +1,6 @@
 """What cannot be compiled, or would be compiled wrongly by TVM's own importers and operators."""
 
 from collections.abc import Callable
-from typing import Any
 
 import onnx
 import onnx_ir as ir
@@ -37,7 +36,7 @@ def require_known_ops(graph: ir.Graph) -> None:
 
 
 def _require_installed_definition(node: ir.Node, opset: int) -> None:
-    """Some ops are computed by their definitions in onnx, so their later forms are out of reach."""
+    """Refuse a form that is newer than the installed onnx, whose definitions compute some ops."""
     if not onnx.defs.has(node.op_type):
         form = "is an op"
     elif opset >= _NEW_DEFAULTS.get(node.op_type, opset + 1) > INSTALLED_OPSET:
@@ -55,7 +54,7 @@ def _require_installed_definition(node: ir.Node, opset: int) -> None:
 
 
 def require_settled_meaning(graph: ir.Graph) -> None:
-    """ONNX redefined these forms of Attention within one opset, so they are ambiguous."""
+    """Refuse the forms of Attention that ONNX redefined within one opset."""
     for node in graph.all_nodes():
         if node.op_type != "Attention":
             continue
@@ -69,7 +68,8 @@ def require_settled_meaning(graph: ir.Graph) -> None:
             "softcap and a mask": attribute(node, "softcap")
             and (mask or attribute(node, "is_causal")),
         }
-        for form in [form for form, present in disputed.items() if present]:
+        form = next((form for form, present in disputed.items() if present), None)
+        if form is not None:
             raise TvmExtError(
                 f"{describe(node)} has {form}, on which ONNX's releases disagree. "
                 "Export the model with opset 22 or older."
@@ -77,7 +77,7 @@ def require_settled_meaning(graph: ir.Graph) -> None:
 
 
 def require_plain_interface(graph: ir.Graph) -> None:
-    """Inputs are static tensors of ordinary numbers, and outputs are such tensors too."""
+    """Refuse inputs and outputs that are no tensors of ordinary numbers, and dynamic inputs."""
     for side, values in (("Input", graph.inputs), ("Output", graph.outputs)):
         for value in values:
             dtype = dtype_of(value)
@@ -100,7 +100,7 @@ def _is_random(node: ir.Node) -> str:
     return "" if subgraphs(node) or is_pure(node) else "is random, or may be in training mode"
 
 
-def _set(name: str, *sound: Any) -> Flaw:
+def _set(name: str, *sound: object) -> Flaw:
     """The attribute has a value other than these. The first is its default."""
 
     def flaw(node: ir.Node) -> str:

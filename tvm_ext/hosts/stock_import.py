@@ -6,30 +6,34 @@ import re
 import warnings
 from collections.abc import Callable, Iterator
 from functools import cached_property
-from typing import Any
+from typing import Any, TypeVar
 
-import numpy as np
 import onnx
 import onnx_ir as ir
 
-from ..errors import TvmExtError, suggest
+from ..errors import TvmExtError
 from ..graph import opset_of
 from ..graph.query import is_constant
+from .lift.nests import Expr
+from .write.writer import Writer
 
 _POSITION = "tvm_ext_position"
+_LONGEST_CAUSE = 300  # characters
+
+_Message = TypeVar("_Message", onnx.ValueInfoProto, onnx.TensorProto)
 
 
 def single_node_model(node: ir.Node) -> tuple[onnx.ModelProto, list[ir.Value]]:
     """A model of one node with no subgraph, and the values that are its inputs."""
     assert node.graph is not None
     given = [value for value in dict.fromkeys(node.inputs) if value is not None]
-    names: dict[Any, str] = {value: f"x{index}" for index, value in enumerate(given)}
+    names: dict[ir.Value | None, str] = {value: f"x{index}" for index, value in enumerate(given)}
     proto = ir.serde.serialize_node(node)
     proto.name = node.op_type
     proto.input[:] = [names.get(value, "") for value in node.inputs]
     proto.output[:] = [f"y{i}" if value.name else "" for i, value in enumerate(node.outputs)]
 
-    def named(message: Any, name: str) -> Any:
+    def named(message: _Message, name: str) -> _Message:
         message.name = name
         return message
 
@@ -50,7 +54,7 @@ def single_node_model(node: ir.Node) -> tuple[onnx.ModelProto, list[ir.Value]]:
 
 
 def importer_with_kernels(
-    base: type, graph: ir.Graph, new_writer: Callable[[Any], Any]
+    base: type, graph: ir.Graph, new_writer: Callable[[Any], Writer]
 ) -> tuple[type, onnx.GraphProto]:
     """A subclass of either importer that leaves kernels, and the ops that we write, to a writer."""
     nodes = list(graph)
@@ -59,13 +63,15 @@ def importer_with_kernels(
 
     class Importer(base):
         @cached_property
-        def writer(self) -> Any:
+        def writer(self) -> Writer:
             return new_writer(self)
 
         def _check_for_unsupported_ops(self, _: onnx.GraphProto) -> None:
             """The importer says so when it meets one."""
 
-        def _convert_operator(self, op_type: str, args: Any, attrs: Any, opset: int) -> Any:
+        def _convert_operator(
+            self, op_type: str, args: list[Expr], attrs: dict[str, Any], opset: int
+        ) -> Expr:
             node = nodes[attrs.pop(_POSITION)] if _POSITION in attrs else None
             with quietly(f"import {op_type} node {attrs['tvm_custom']['name']!r}"):
                 if node is not None:
@@ -91,7 +97,7 @@ def quietly(action: str, passing: type[Exception] = TvmExtError) -> Iterator[Non
     except Exception as error:
         lines = [line.strip() for line in str(error).splitlines() if line.strip()]
         telling = [line for line in lines if re.search(r"Error: |Check failed", line)] or lines
-        cause = telling[-1][:300] if telling else type(error).__name__
+        cause = telling[-1][:_LONGEST_CAUSE] if telling else type(error).__name__
         raise TvmExtError(
             f"The installed TVM cannot {action}: {cause.rstrip('.')}. "
             "Export the model without that op, or with fixed shapes and constant parameters."
@@ -100,32 +106,3 @@ def quietly(action: str, passing: type[Exception] = TvmExtError) -> Iterator[Non
 
 def describe(node: ir.Node) -> str:
     return f"{node.op_type} node {node.name or node.outputs[0].name!r}"
-
-
-def checked_names(given: Any, known: Any, what: str) -> None:
-    for name in given:
-        if name not in known:
-            raise TvmExtError(f"The model has no {what} {name!r}. {suggest(str(name), known)}")
-
-
-def checked_shape(name: str, shape: Any, dims: Any) -> list[int]:
-    """`shape`, if it is one that an input of these dims (None for a free one) can have."""
-    valid = all(isinstance(size, int | np.integer) and size > 0 for size in shape)
-    fits = dims is None or (
-        len(shape) == len(dims) and all(dim in (None, size) for dim, size in zip(dims, shape))
-    )
-    if not valid or not fits:
-        raise TvmExtError(
-            f"{name!r} cannot have shape {tuple(shape)}: the model has {dims}. "
-            "Give positive sizes, and change only those that are free."
-        )
-    return [int(size) for size in shape]
-
-
-def checked_weight(name: str, weight: Any, dtype: str, dims: Any) -> np.ndarray:
-    data = np.asarray(weight.numpy() if hasattr(weight, "numpy") else weight)
-    if data.dtype != dtype:
-        raise TvmExtError(f"Parameter {name!r} is {data.dtype}, but the model takes {dtype}.")
-    if data.size:
-        checked_shape(name, data.shape, dims)
-    return data

@@ -6,15 +6,26 @@ vectors that are moved inside the reduction. A step that TVM refuses is left out
 
 import math
 from contextlib import suppress
-from typing import Any
+from dataclasses import dataclass
 
 from tvm import s_tir, tirx
+from tvm.s_tir.schedule import LoopRV, SBlockRV
+
+from ...targets import Cpu
 
 # Waking the thread pool costs about as much as this many simple steps.
 _LEAST_PARALLEL_WORK = 1 << 14
+_TASKS_PER_THREAD = 4
+_LANE_BYTES = 4
 
 
-def scheduled(function: Any, cpu: Any) -> Any:
+@dataclass(eq=False)
+class _Loop:
+    handle: LoopRV
+    extent: int | None  # None if it is symbolic
+
+
+def scheduled(function: tirx.PrimFunc, cpu: Cpu) -> tirx.PrimFunc:
     try:
         schedule = s_tir.Schedule(function)
         blocks = schedule.get_child_blocks(schedule.get_sblock("root"))
@@ -26,11 +37,11 @@ def scheduled(function: Any, cpu: Any) -> Any:
     return schedule.mod["main"].with_attr("tirx.is_scheduled", True)
 
 
-def _is_spatial(schedule: Any, block: Any) -> list[bool]:
+def _is_spatial(schedule: s_tir.Schedule, block: SBlockRV) -> list[bool]:
     return [var.iter_type == tirx.IterVar.DataPar for var in schedule.get(block).iter_vars]
 
 
-def _inlined(schedule: Any, block: Any) -> bool:
+def _inlined(schedule: s_tir.Schedule, block: SBlockRV) -> bool:
     """Inline an elementwise block, unless a reduction or a second reader would repeat its work."""
     readers = schedule.get_consumers(block)
     if len(readers) == 1 and all(_is_spatial(schedule, block) + _is_spatial(schedule, readers[0])):
@@ -40,33 +51,39 @@ def _inlined(schedule: Any, block: Any) -> bool:
     return False
 
 
-def _spread(schedule: Any, block: Any, cpu: Any) -> None:
-    loops, kinds = schedule.get_loops(block), _is_spatial(schedule, block)
-    if len(loops) != len(kinds) or not any(kinds):
+def _spread(schedule: s_tir.Schedule, block: SBlockRV, cpu: Cpu) -> None:
+    is_spatial = _is_spatial(schedule, block)
+    handles = schedule.get_loops(block)
+    if len(handles) != len(is_spatial) or not any(is_spatial):
         return
-    extents: list[Any] = [getattr(schedule.get(loop).extent, "value", None) for loop in loops]
-    spatial = [(loop, n) for loop, n, kind in zip(loops, extents, kinds) if kind]
-    spatial = [pair for pair in spatial if pair[1] != 1] or spatial
-    outer, (last, length) = [loop for loop, _ in spatial[:-1]], spatial[-1]
-    lanes = _lanes(schedule.get(block), length, cpu)
-    last, vector = schedule.split(last, [None, lanes])
-    rest = [loop for loop, kind in zip(loops, kinds) if not kind]
-    ones = [
-        loop for loop, kind in zip(loops, kinds) if kind and all(loop is not s for s, _ in spatial)
-    ]
-    schedule.reorder(*ones, *outer, last, *rest, vector)
+    loops = [_Loop(each, getattr(schedule.get(each).extent, "value", None)) for each in handles]
+    spatial = [loop for loop, kind in zip(loops, is_spatial) if kind]
+    reducing = [loop.handle for loop, kind in zip(loops, is_spatial) if not kind]
+    long = [loop for loop in spatial if loop.extent != 1] or spatial
+    ones = [loop.handle for loop in spatial if loop not in long]
+    outer = [loop.handle for loop in long[:-1]]
+
+    lanes = _lanes(schedule.get(block), long[-1].extent, cpu)
+    last, vector = schedule.split(long[-1].handle, [None, lanes])
+    schedule.reorder(*ones, *outer, last, *reducing, vector)
     if lanes > 1:
         schedule.vectorize(vector)
-    if cpu.threads > 1 and (None in extents or math.prod(extents) >= _LEAST_PARALLEL_WORK):
+    is_dynamic = any(loop.extent is None for loop in loops)
+    if cpu.threads > 1 and (is_dynamic or _turns(loops) >= _LEAST_PARALLEL_WORK):
         # The last loop stays out of the fusion if it can, to keep divisions out of the hot loop.
-        enough = math.prod(n or 1 for _, n in spatial[:-1]) >= 4 * cpu.threads
+        enough = _turns(long[:-1], least=1) >= _TASKS_PER_THREAD * cpu.threads
         schedule.parallel(schedule.fuse(*outer) if enough else schedule.fuse(*outer, last))
 
 
-def _lanes(block: Any, length: int | None, cpu: Any) -> int:
+def _turns(loops: list[_Loop], least: int = 0) -> int:
+    """How often a nest of these loops runs its body, if each runs at least `least` times."""
+    return math.prod(loop.extent or least for loop in loops)
+
+
+def _lanes(block: s_tir.SBlock, length: int | None, cpu: Cpu) -> int:
     """The widest vector that divides the loop and fits a register."""
     dtypes = {str(region.source.dtype) for region in (*block.reads, *block.writes)}
     if length is None or not cpu.isa.float_vectors or "bool" in dtypes:
         return 1
-    most = cpu.vector_bytes // 4
+    most = cpu.vector_bytes // _LANE_BYTES
     return max(n for n in range(1, most + 1) if length % n == 0)

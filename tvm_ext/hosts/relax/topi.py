@@ -5,38 +5,51 @@ gives the very same PrimFunc.
 """
 
 from collections.abc import Callable
-from typing import Any
+from dataclasses import dataclass
 
+import tvm
 import tvm_ffi
-from tvm import te, tirx, topi
-
-Guess = tuple[str, dict[str, Any], Callable[..., Any]]
+from tvm import relax, te, tirx, topi
 
 
-def recognize(name: str, function: Any, call: Any) -> tuple[str, dict[str, Any]] | None:
-    """The name and attributes of the operator that a `call_tir` of `function` computes."""
-    guess = _GUESSES.get(name.rstrip("0123456789"))
-    if guess is None or not isinstance(function, tirx.PrimFunc):
+@dataclass(frozen=True)
+class Guess:
+    """An operator, its attributes, and the TOPI function that would build it."""
+
+    name: str
+    attributes: dict[str, object]
+    compute: Callable[..., te.Tensor]
+
+
+# Takes the PrimFunc, the shape of its first operand, and that of its result.
+_Guesser = Callable[[tirx.PrimFunc, list[int], list[int]], Guess]
+
+
+def recognize(name: str, function: tvm.ir.BaseFunc, call: relax.Call) -> Guess | None:
+    """The operator that a `call_tir` of `function` computes."""
+    guesser = _GUESSERS.get(name.rstrip("0123456789"))
+    if guesser is None or not isinstance(function, tirx.PrimFunc):
         return None
     try:
-        shapes = [[int(n) for n in each.ty.shape.values] for each in (*call.args[1].fields, call)]
-        operator, attributes, compute = guess(function, shapes[0], shapes[-1])
-        args = [te.placeholder(a.ty.shape.values, a.ty.dtype.dtype) for a in call.args[1].fields]
-        expected = te.create_prim_func([*args, compute(*args)], index_dtype_override="int64")
+        operands = call.args[1].fields
+        shapes = [[int(size) for size in each.ty.shape.values] for each in (*operands, call)]
+        guess = guesser(function, shapes[0], shapes[-1])
+        args = [te.placeholder(x.ty.shape.values, x.ty.dtype.dtype) for x in operands]
+        expected = te.create_prim_func([*args, guess.compute(*args)], index_dtype_override="int64")
     except (AttributeError, IndexError, TypeError, ValueError, RuntimeError, ZeroDivisionError):
         return None
     same = tvm_ffi.structural_equal(expected.without_attr("global_symbol"), function)
-    return (operator, attributes) if same else None
+    return guess if same else None
 
 
-def _store(function: Any) -> Any:
+def _store(function: tirx.PrimFunc) -> tirx.BufferStore:
     statement = function.body
     while not isinstance(statement, tirx.BufferStore):
         statement = statement.block.body if hasattr(statement, "block") else statement.body
     return statement
 
 
-def _constant_pad(function: Any, before: list[int], after: list[int]) -> Guess:
+def _constant_pad(function: tirx.PrimFunc, before: list[int], after: list[int]) -> Guess:
     _, load, fill = _store(function).value.args
     starts = [int(index.b) if isinstance(index, tirx.Sub) else 0 for index in load.indices]
     ends = [new - old - start for new, old, start in zip(after, before, starts)]
@@ -45,25 +58,27 @@ def _constant_pad(function: Any, before: list[int], after: list[int]) -> Guess:
         "pad_mode": "constant",
         "pad_value": fill.value,
     }
-    return "nn.pad", attributes, lambda x: topi.nn.pad(x, starts, ends, fill.value)
+    return Guess("nn.pad", attributes, lambda x: topi.nn.pad(x, starts, ends, fill.value))
 
 
-def _even_pad(mode: str, compute: Callable[..., Any]) -> Callable[..., Guess]:
-    def guess(_: Any, before: list[int], after: list[int]) -> Guess:
+def _even_pad(mode: str, compute: Callable[..., te.Tensor]) -> _Guesser:
+    def guess(_: tirx.PrimFunc, before: list[int], after: list[int]) -> Guess:
         widths = [(new - old) // 2 for new, old in zip(after, before)]
-        attributes = {"pad_width": [*zip(widths, widths)], "pad_mode": mode}
-        return "nn.pad", attributes, lambda x: compute(x, widths, widths)
+        attributes: dict[str, object] = {"pad_width": [*zip(widths, widths)], "pad_mode": mode}
+        return Guess("nn.pad", attributes, lambda x: compute(x, widths, widths))
 
     return guess
 
 
-def _tile(_: Any, before: list[int], after: list[int]) -> Guess:
-    return "tile", {}, lambda x: topi.tile(x, [new // old for new, old in zip(after, before)])
+def _tile(_: tirx.PrimFunc, before: list[int], after: list[int]) -> Guess:
+    return Guess(
+        "tile", {}, lambda x: topi.tile(x, [new // old for new, old in zip(after, before)])
+    )
 
 
-_GUESSES: dict[str, Callable[..., Guess]] = {
-    "maximum": lambda *_: ("maximum", {}, topi.maximum),
-    "minimum": lambda *_: ("minimum", {}, topi.minimum),
+_GUESSERS: dict[str, _Guesser] = {
+    "maximum": lambda *_: Guess("maximum", {}, topi.maximum),
+    "minimum": lambda *_: Guess("minimum", {}, topi.minimum),
     "pad": _constant_pad,
     "mirror_pad": _even_pad("reflect", lambda *args: topi.nn.mirror_pad(*args, "REFLECT")),
     "replicate_pad": _even_pad("replicate", topi.nn.replicate_pad),

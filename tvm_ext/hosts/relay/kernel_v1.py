@@ -10,7 +10,6 @@ The body is taken out, and goes the way of every other kernel.
 import hashlib
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any
 
 import onnx_ir as ir
 import tvm
@@ -28,14 +27,16 @@ from ...targets import Cpu, retarget
 
 @dataclass(frozen=True, eq=False)
 class _SavedKernel(Kernel):
-    function: Any = field(repr=False)
+    function: tir.PrimFunc = field(repr=False)
 
     @cached_property
-    def _loops(self) -> dict[int, Any]:
+    def _loops(self) -> dict[int, tir.For]:
         """The loops around the body, by kind. One of a single turn was left out."""
-        loops, statement = {}, self.function.body
+        loops = {}
+        statement = self.function.body
         while isinstance(statement, tir.For):
-            loops[int(statement.kind)], statement = statement, statement.body
+            loops[int(statement.kind)] = statement
+            statement = statement.body
         return loops
 
     def _extent(self, kind: int) -> int:
@@ -57,7 +58,8 @@ class _SavedKernel(Kernel):
         body = self.function.body
         for _ in self._loops:
             body = body.body
-        buffers, scratch_bytes = compat.buffers_of(self.function), []
+        buffers = compat.buffers_of(self.function)
+        scratch_bytes = []
         while isinstance(body, tir.Allocate) and body.buffer_var.name.startswith("scratch"):
             buffers.append(tir.decl_buffer(body.extents, body.dtype, data=body.buffer_var))
             scratch_bytes.append(int(body.extents[0]) * size_of(str(body.dtype)))
@@ -70,9 +72,10 @@ class _SavedKernel(Kernel):
         return CFunction(compat.c_function(self.name, buffers, scalars, body), tuple(scratch_bytes))
 
 
-def upgraded(function: Any, input_count: int, cpu: Cpu) -> Any:
+def upgraded(function: tir.PrimFunc, input_count: int, cpu: Cpu) -> tir.PrimFunc:
     """A PrimFunc of the same buffers, whose kernel is finished code for `cpu`."""
-    kernel, buffers = _SavedKernel(cpu, function), compat.buffers_of(function)
+    kernel = _SavedKernel(cpu, function)
+    buffers = compat.buffers_of(function)
     cpu = replace(cpu, threads=kernel.workers)
     values = [flat_value(str(buffer.dtype), int(buffer.shape[0])) for buffer in buffers]
     inputs, outputs = values[:input_count], values[input_count:]

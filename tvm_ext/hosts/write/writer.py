@@ -1,78 +1,63 @@
 """Writes an edited graph back to its host, reusing every expression that no rule touched."""
 
-from abc import ABC, abstractmethod
-from collections import ChainMap
-from collections.abc import Callable, MutableMapping, Sequence
+from abc import abstractmethod
+from collections.abc import Callable, Sequence
 from contextlib import suppress
-from typing import Any
 
-import numpy as np
 import onnx_ir as ir
 
-from ...graph import Declined, constant
+from ...codegen.embedded import Embedded
+from ...graph import Declined
 from ...graph.kernel_call import kernel_of
 from ...graph.query import OPAQUE_DOMAIN, is_constant
-from ..lift.lifted import Lifted, Nest, Origin, dims_of, leaves
+from ..lift.lifted import Lifted, Origin, dims_of
+from ..lift.nests import Expr, Nest, leaves
+from .builder import ExprBuilder
 from .ops import WRITES
 
+# Gives the expression that stands for a value as it was lifted.
+Find = Callable[[ir.Value], Expr]
+# For each input that some nodes had when they were lifted, the one that they have in its place.
+_Sources = dict[ir.Value | None, ir.Value | None]
 
-class Writer(ABC):
+
+class Writer(ExprBuilder):
     """The part of writing that Relay and Relax share. Subclasses spell the expressions."""
 
-    is_relay: bool
-    Tuple: Any
-    TupleGetItem: Any
-
     def __init__(self, lifted: Lifted) -> None:
+        super().__init__(lifted.natives)
         self.lifted = lifted
-        self.natives: MutableMapping[ir.Value, Any] = ChainMap({}, lifted.natives)
-        self.span: Any = None  # of the node being written
 
     @abstractmethod
-    def constant(self, data: np.ndarray) -> Any: ...
-
-    @abstractmethod
-    def op(self, name: str, *args: Any, **attributes: Any) -> Any:
-        """Call an operator by its Relay name."""
-
-    @abstractmethod
-    def stock(self, node: ir.Node) -> Sequence[Any]:
+    def stock(self, node: ir.Node) -> Sequence[Expr]:
         """Convert a node with the host's own ONNX importer."""
 
     @abstractmethod
-    def kernel(self, kernel: Any, args: list[Any], outputs: Sequence[ir.Value]) -> Any:
-        """Call an `Embedded` program."""
+    def kernel(
+        self, program: Embedded, args: list[Expr], outputs: Sequence[ir.Value]
+    ) -> list[Expr]:
+        """Call a program of kernels, and return its results."""
 
     @abstractmethod
-    def replay(self, native: Any, operands: tuple[Nest, ...], find: Callable[..., Any]) -> Any:
+    def replay(self, native: Expr, operands: tuple[Nest, ...], find: Find) -> Expr:
         """A lifted expression on today's operands: the very same object if they are unchanged."""
 
     @abstractmethod
-    def parameter(self, value: ir.Value) -> Any: ...
+    def parameter(self, value: ir.Value) -> Expr:
+        """A new variable of the value's name and type."""
 
-    def item(self, native: Any, index: int) -> Any:
-        return self.TupleGetItem(native, index, self.span)
+    @abstractmethod
+    def for_importer(self, results: list[Expr]) -> Expr:
+        """A node's results, in the form that the host's importer takes from a converter."""
 
-    def native(self, value: ir.Value | None) -> Any:
-        if value is not None and value not in self.natives:
-            self.natives[value] = self.constant(np.asarray(constant(value)))
-        return None if value is None else self.natives[value]
-
-    def is_tensor(self, native: Any) -> bool:
+    def is_tensor(self, native: Expr) -> bool:
         """False for what an importer holds in another form, such as a shape."""
         return True
 
-    def weight(self, value: ir.Value) -> Any:
-        """The weight of a new layer. With `apart`, it keeps CSE from undoing a deliberate copy."""
-        return self.native(value)
-
-    def apart(self, layer: ir.Node) -> dict[str, Any]:
-        """Attributes that change nothing, but tell a new layer from one with the same operands."""
-        return {}
-
-    def new_parameters(self) -> list[Any] | None:
+    def new_parameters(self) -> list[Expr] | None:
         """The function's parameters, if a pass changed them. Call this before `write`."""
-        before, inputs = self.lifted.parameters, self.lifted.graph.inputs
+        before = self.lifted.parameters
+        inputs = self.lifted.graph.inputs
         kept = [value in before and before[value] == dims_of(value) for value in inputs]
         if all(kept) and len(inputs) == len(before):
             return None
@@ -81,28 +66,29 @@ class Writer(ABC):
                 self.natives[value] = self.parameter(value)
         return [self.natives[value] for value in inputs]
 
-    def write(self) -> list[Any]:
+    def write(self) -> list[Expr]:
         """Write every node that is needed, and return the graph's outputs."""
+        for node, sources in self._needed_nodes():
+            self.span = node.meta.get("span")
+            results = self._convert(node) if sources is None else self._replay(node, sources)
+            self.natives.update(zip(node.outputs, results))
+        self.span = None
+        return [self.native(value) for value in self.lifted.graph.outputs]
+
+    def _needed_nodes(self) -> list[tuple[ir.Node, _Sources | None]]:
+        """The nodes to write, in order. Those that can be replayed come with their sources."""
         graph = self.lifted.graph
         needed: set[ir.Value | None] = set(graph.outputs)
-        plan = []
+        found = []
         for node in reversed(graph):
             if node.domain == OPAQUE_DOMAIN or not needed.isdisjoint(node.outputs):
                 origin = self.lifted.origins.get(node)
                 sources = None if origin is None else _sources(origin, graph)
                 needed.update(node.inputs if sources is None else sources.values())
-                plan.append((node, origin, sources))
-        for node, origin, sources in reversed(plan):
-            self.span = node.meta.get("span")
-            if origin is not None and sources is not None:
-                results = self._replay(origin, sources, node)
-            else:
-                results = list(self._convert(node))
-            self.natives.update(zip(node.outputs, results))
-        self.span = None
-        return [self.native(value) for value in graph.outputs]
+                found.append((node, sources))
+        return found[::-1]
 
-    def write_apart(self, node: ir.Node | None) -> tuple[list[ir.Value], list[Any]]:
+    def write_apart(self, node: ir.Node | None) -> tuple[list[ir.Value], list[Expr]]:
         """One node, or else the whole graph, on new parameters. Returns its inputs and results."""
         read = self.lifted.graph.inputs if node is None else dict.fromkeys(node.inputs)
         inputs = [value for value in read if value is not None and not is_constant(value)]
@@ -110,56 +96,64 @@ class Writer(ABC):
         if node is None:
             return inputs, self.write()
         if node.domain != OPAQUE_DOMAIN:
-            return inputs, list(self._convert(node))
-        origin = self.lifted.origins[node]
-        return inputs, self._replay(origin, dict(zip(origin.nodes[0][1], node.inputs)), node)
+            return inputs, self._convert(node)
+        _, lifted_inputs = self.lifted.origins[node].nodes[0]
+        return inputs, self._replay(node, dict(zip(lifted_inputs, node.inputs)))
 
-    def result(self, old: Any, outputs: list[Any]) -> Any:
+    def result(self, old: Expr, outputs: list[Expr]) -> Expr:
         """The outputs, nested as the expression `old` had them if there are still as many."""
-        nest, remaining = self.lifted.result, iter(outputs)
+        nest = self.lifted.result
         if len(outputs) != len(list(leaves(nest))):
-            return outputs[0] if len(outputs) == 1 else self.Tuple(outputs)
+            return self.packed(outputs)
+        remaining = iter(outputs)
         return self.repack(old, nest, lambda _: next(remaining))
 
-    def repack(self, old: Any, nest: Nest, find: Callable[[ir.Value], Any]) -> Any:
-        """The expression that now stands where `old`, lifted as `nest`, stood."""
+    def packed(self, results: list[Expr]) -> Expr:
+        """The only result, or a tuple of them."""
+        return results[0] if len(results) == 1 else self.Tuple(results)
+
+    def repack(self, old: Expr, nest: Nest, find: Find) -> Expr:
+        """The expression that takes the place of `old`, which was lifted as `nest`."""
         if not isinstance(nest, tuple):
             return find(nest)
         if not nest:
             return old
-        spelt_out = isinstance(old, self.Tuple)
-        olds = list(old.fields) if spelt_out else [self.Tuple([])] * len(nest)
-        fields = [self.repack(field, part, find) for field, part in zip(olds, nest)]
-        if spelt_out and all(new.same_as(field) for new, field in zip(fields, olds)):
+        if not isinstance(old, self.Tuple):
+            return self.Tuple([self.repack(self.Tuple([]), part, find) for part in nest], None)
+        old_fields = list(old.fields)
+        fields = [self.repack(field, part, find) for field, part in zip(old_fields, nest)]
+        if all(new.same_as(field) for new, field in zip(fields, old_fields)):
             return old
-        return self.Tuple(fields, old.span if spelt_out else None)
+        return self.Tuple(fields, old.span)
 
-    def _replay(self, origin: Origin, sources: dict[Any, Any], last: ir.Node) -> list[Any]:
-        made: dict[ir.Value, Any] = {}
+    def _replay(self, last: ir.Node, sources: _Sources) -> list[Expr]:
+        """Write again the expressions whose lifted nodes end with `last`."""
+        made: dict[ir.Value, Expr] = {}
 
-        def find(value: ir.Value) -> Any:
+        def find(value: ir.Value) -> Expr:
             return made[value] if value in made else self.native(sources.get(value, value))
 
-        def unpack(native: Any, nest: Nest) -> None:
+        def unpack(native: Expr, nest: Nest) -> None:
             if isinstance(nest, tuple):
                 for index, part in enumerate(nest):
                     unpack(self.item(native, index), part)
             else:
                 made[nest] = native
 
-        for step in origin.steps:
-            unpack(self.replay(step.native, step.operands, find), step.results)
+        for expr in self.lifted.origins[last].exprs:
+            unpack(self.replay(expr.native, expr.operands, find), expr.results)
         return [made[value] for value in last.outputs]
 
-    def _convert(self, node: ir.Node) -> Sequence[Any]:
-        return self.own(node) or self.stock(node)
+    def _convert(self, node: ir.Node) -> list[Expr]:
+        return self.own(node) or list(self.stock(node))
 
-    def own(self, node: ir.Node) -> list[Any]:
+    def own(self, node: ir.Node) -> list[Expr]:
         """The node's results, or none if it is left to the host's importer."""
-        kernel = kernel_of(node)
-        if kernel is not None:
+        program = kernel_of(node)
+        if program is not None:
+            assert isinstance(program, Embedded), "join the kernels first"
             args = [self.native(value) for value in node.inputs]
-            return self.kernel(kernel, args, node.outputs)
+            return self.kernel(program, args, node.outputs)
         if node.op_type in WRITES:
             with suppress(Declined):
                 written = WRITES[node.op_type](self, node)
@@ -167,23 +161,23 @@ class Writer(ABC):
         return []
 
 
-def _sources(origin: Origin, graph: ir.Graph) -> dict[Any, Any] | None:
+def _sources(origin: Origin, graph: ir.Graph) -> _Sources | None:
     """What each operand has become, or None if a rule changed the nodes in any other way."""
-    last = origin.nodes[-1][0]
-    opaque = last.domain == OPAQUE_DOMAIN
-    if not opaque and [dims_of(value) for value in last.outputs] != origin.dims:
+    last, _ = origin.nodes[-1]
+    is_opaque = last.domain == OPAQUE_DOMAIN
+    if not is_opaque and [dims_of(value) for value in last.outputs] != origin.dims:
         return None
-    inner = {value for step in origin.steps[:-1] for value in leaves(step.results)}
-    operands = {value for step in origin.steps for value in leaves(step.operands)} - inner
-    sources: dict[Any, Any] = {}
-    for node, inputs in origin.nodes:
+    inner = {value for expr in origin.exprs[:-1] for value in leaves(expr.results)}
+    operands = {value for expr in origin.exprs for value in leaves(expr.operands)} - inner
+    sources: _Sources = {}
+    for node, lifted_inputs in origin.nodes:
         if node.graph is not graph:
             return None
-        for then, now in zip(inputs, node.inputs):
+        for then, now in zip(lifted_inputs, node.inputs):
             if then not in operands:
                 if now is not then:
                     return None
-            elif sources.setdefault(then, now) is not now and not opaque:
+            elif sources.setdefault(then, now) is not now and not is_opaque:
                 return None
     complete = all(value in sources or is_constant(value) for value in operands)
     return sources if complete else None
