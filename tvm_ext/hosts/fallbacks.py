@@ -7,7 +7,7 @@ import onnx_ir as ir
 
 from ..graph import Editor, dtype_of, is_op, static_shape
 from ..graph.kernel_call import KERNEL_DOMAIN, KERNEL_OP, kernel_of
-from ..graph.query import subgraphs
+from ..graph.query import is_read, subgraphs
 from ..kernels.stock import StockKernel
 from ..targets import Cpu
 from . import current
@@ -31,12 +31,8 @@ def replace_leftovers(lifted: Lifted, cpu: Cpu) -> None:
         _replace(node, calls, edit)
 
 
-def _is_read(value: ir.Value) -> bool:
-    return bool(value.uses()) or value.is_graph_output()
-
-
 def _require_static(node: ir.Node) -> None:
-    read = filter(_is_read, node.outputs)
+    read = filter(is_read, node.outputs)
     if subgraphs(node) or any(static_shape(y) is None or dtype_of(y) is None for y in read):
         raise NeedsVm(f"{describe(node)} has control flow or a shape that depends on data")
 
@@ -50,7 +46,7 @@ def _lowered(node: ir.Node, lifted: Lifted, cpu: Cpu) -> StockCalls:
         except NeedsVm as reason:
             raise NeedsVm(f"{describe(node)} is not static: {reason}") from None
         for index, value in enumerate(node.outputs):
-            if _is_read(value):
+            if is_read(value):
                 _require_agreement(value, calls.results[index])
     return calls
 
@@ -89,7 +85,7 @@ def _replace(node: ir.Node, lowered: StockCalls, edit: Editor) -> None:
             value.shape = ir.Shape([tensor.size])
             made[tensor] = value
     results = [
-        shaped_like(value, result) if _is_read(value) else None
+        shaped_like(value, result) if is_read(value) else None
         for value, result in zip(node.outputs, lowered.results)
     ]
     edit.replace(node, *results)

@@ -7,6 +7,7 @@ import onnx_ir as ir
 
 from ..errors import TvmExtError, suggest
 from ..graph import attribute, dtype_of, is_pure, opset_of, static_shape
+from ..graph.ops import Recurrence, Resize, Trait, ops_with
 from ..graph.query import INSTALLED_OPSET, is_constant, optional_operand, subgraphs
 from .stock_import import describe
 
@@ -26,13 +27,21 @@ def require_known_ops(graph: ir.Graph) -> None:
         if node.domain == "" and opset_of(graph) > INSTALLED_OPSET:
             _require_installed_definition(node, opset_of(graph))
         if node.domain != "" or not onnx.defs.has(node.op_type, opset_of(graph)):
-            standard = {s.name for s in onnx.defs.get_all_schemas() if s.domain == ""}
-            where = f" of domain {node.domain!r}" if node.domain else ""
-            hint = "" if node.domain else f" {suggest(node.op_type, standard)}"
-            raise TvmExtError(
-                f"Unknown op {node.op_type!r}{where} in node {node.name or node.outputs[0].name!r}."
-                f" Export the model with standard ONNX ops only.{hint if '?' in hint else ''}"
-            )
+            raise TvmExtError(_unknown_op(node))
+
+
+def _unknown_op(node: ir.Node) -> str:
+    where = f" of domain {node.domain!r}" if node.domain else ""
+    message = (
+        f"Unknown op {node.op_type!r}{where} in node {node.name or node.outputs[0].name!r}. "
+        "Export the model with standard ONNX ops only."
+    )
+    if node.domain:
+        return message
+    standard = {schema.name for schema in onnx.defs.get_all_schemas() if schema.domain == ""}
+    hint = suggest(node.op_type, standard)
+    # A near miss is worth naming, and a list of all ops is not.
+    return f"{message} {hint}" if hint.endswith("?") else message
 
 
 def _require_installed_definition(node: ir.Node, opset: int) -> None:
@@ -101,7 +110,7 @@ def _is_random(node: ir.Node) -> str:
 
 
 def _set(name: str, *sound: object) -> Flaw:
-    """The attribute has a value other than these. The first is its default."""
+    """The flaw that an attribute has a value other than these. The first is its default."""
 
     def flaw(node: ir.Node) -> str:
         value = attribute(node, name, sound[0])
@@ -111,7 +120,7 @@ def _set(name: str, *sound: object) -> Flaw:
 
 
 def _variable(*positions: int) -> Flaw:
-    """One of these inputs is given, but not as a constant."""
+    """The flaw that one of these inputs is given, but not as a constant."""
 
     def flaw(node: ir.Node) -> str:
         given = [optional_operand(node, position) for position in positions]
@@ -122,14 +131,14 @@ def _variable(*positions: int) -> Flaw:
 
 
 def _too_long_to_unroll(node: ir.Node) -> str:
-    steps = (static_shape(node.inputs[0]) or (0, 0))[attribute(node, "layout", 0)]
+    steps = (static_shape(node.inputs[0]) or (0, 0))[Recurrence.of(node).time_axis]
     return f"has {steps} steps to unroll" if steps > _MOST_UNROLLED_STEPS else ""
 
 
 def _breaks_ties(node: ir.Node) -> str:
-    rounding = attribute(node, "nearest_mode", "round_prefer_floor")
-    nearest = attribute(node, "mode", "nearest") == "nearest"
-    return f"has nearest_mode={rounding!r}" if nearest and rounding.startswith("round") else ""
+    resize = Resize.of(node)
+    rounds = resize.mode == "nearest" and resize.rounding.startswith("round")
+    return f"has nearest_mode={resize.rounding!r}" if rounds else ""
 
 
 def _is_half_pixel(node: ir.Node) -> str:
@@ -152,7 +161,7 @@ _FLAWS: dict[str, dict[str, list[Flaw]]] = {
     "BatchNormalization": {"": [_set("training_mode", 0)]},
     "DFT": {"relay": [lambda _: "is a Fourier transform"]},
     **{name: {"relay": [_set("p", 2, 4)]} for name in ("LpPool", "GlobalLpPool")},
-    **{name: {"relay": [_too_long_to_unroll]} for name in ("GRU", "LSTM", "RNN")},
+    **{name: {"relay": [_too_long_to_unroll]} for name in ops_with(Trait.RECURRENT)},
     "Pad": {"relay": [lambda node: "has axes" if optional_operand(node, 3) else ""]},
     "NonMaxSuppression": {"relax": [_variable(2, 3, 4)]},
     "QuantizeLinear": {"": [_set("precision", 0, ir.DataType.FLOAT)]},

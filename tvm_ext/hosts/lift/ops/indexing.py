@@ -44,10 +44,13 @@ def _strided_slice(c: HostCall) -> ir.Value:
     steps = [*steps, *[1] * len(axes)][: len(axes)]
     require(None not in [*begin, *steps], "a bound is symbolic")
     require(all(c.shape[a] == n for a, n in enumerate(shape) if a not in axes), "bounds are short")
-    starts = [slice(b, None, s).indices(shape[a])[0] for a, b, s in zip(axes, begin, steps)]
-    # The ends follow from the result's shape, whichever way the host spells them.
-    ends = [b + (c.shape[a] - 1) * s + np.sign(s) for a, b, s in zip(axes, starts, steps)]
-    ends = [np.iinfo(np.int64).min if end < 0 else end for end in ends]
+    starts, ends = [], []
+    for axis, given, step in zip(axes, begin, steps):
+        start, _, _ = slice(given, None, step).indices(shape[axis])
+        # The end follows from the result's shape, whichever way the host spells it.
+        end = start + (c.shape[axis] - 1) * step + np.sign(step)
+        starts.append(start)
+        ends.append(np.iinfo(np.int64).min if end < 0 else end)
     return c.op("Slice", c.x, ints(starts), ints(ends), ints(axes), ints(steps))
 
 

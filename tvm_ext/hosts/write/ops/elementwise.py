@@ -5,7 +5,8 @@ import math
 import numpy as np
 import onnx_ir as ir
 
-from ....graph import attribute, dtype_of, require
+from ....graph import Declined, attribute, dtype_of, require
+from ....graph.ops import Clip
 from ...lift.nests import Expr
 from ...operator_names import (
     ARITHMETIC,
@@ -93,12 +94,18 @@ def _cast(w: ExprBuilder, node: ir.Node) -> Expr:
 
 @writes("Clip")
 def _clip(w: ExprBuilder, node: ir.Node) -> Expr:
-    low, high = fixed_input(node, 1), fixed_input(node, 2)
+    clip = Clip.of(node)
+    low, high = clip.low, clip.high
+    if low is None or high is None:
+        raise Declined("a bound is not constant")
     result = w.x(node)
-    if low is not None and high is not None and low <= high and max(-low, high) < _EXACT_IN_DOUBLE:
+    if low <= high and max(-low, high) < _EXACT_IN_DOUBLE:
         return w.op("clip", result, low, high)
-    result = result if low is None else w.op("maximum", result, w.scalar(node, low))
-    return result if high is None else w.op("minimum", result, w.scalar(node, high))
+    if low != -math.inf:
+        result = w.op("maximum", result, w.scalar(node, low))
+    if high != math.inf:
+        result = w.op("minimum", result, w.scalar(node, high))
+    return result
 
 
 @writes("HardSigmoid", "HardSwish")

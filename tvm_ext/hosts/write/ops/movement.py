@@ -3,15 +3,15 @@
 import numpy as np
 import onnx_ir as ir
 
-from ....graph import attribute, constant, require, static_shape
-from ....graph.extents import block_shuffle
+from ....graph import Declined, attribute, constant, require, static_shape
+from ....graph.ops import Pad, Slice, Trait, axis_of, block_shuffle, ops_with
 from ...lift.nests import Expr
 from ..builder import ExprBuilder, fixed_input, input_rank, sizes, writes
 
 _RELAX_PAD_MODES = {"edge": "replicate", "wrap": "circular"}
 
 
-@writes("Reshape", "Flatten", "Squeeze", "Unsqueeze")
+@writes(*ops_with(Trait.RESHAPES))
 def _reshape(w: ExprBuilder, node: ir.Node) -> Expr:
     if node.op_type == "Reshape" and static_shape(node.outputs[0]) is None:
         require(not attribute(node, "allowzero"), "a zero is a size")
@@ -46,12 +46,12 @@ def _space_to_depth(w: ExprBuilder, node: ir.Node) -> Expr:
 @writes("Concat")
 def _concat(w: ExprBuilder, node: ir.Node) -> Expr:
     parts = w.Tuple([w.native(value) for value in node.inputs], w.span)
-    return w.op("concatenate", parts, attribute(node, "axis"))
+    return w.op("concatenate", parts, axis_of(node))
 
 
 @writes("Split")
 def _split(w: ExprBuilder, node: ir.Node) -> Expr:
-    axis = attribute(node, "axis", 0) % input_rank(node)
+    axis = axis_of(node) % input_rank(node)
     lengths = fixed_input(node, 1) or [sizes(value)[axis] for value in node.outputs]
     if len(lengths) == 1:
         return w.x(node)
@@ -61,19 +61,28 @@ def _split(w: ExprBuilder, node: ir.Node) -> Expr:
 
 @writes("Slice")
 def _slice(w: ExprBuilder, node: ir.Node) -> Expr:
-    shape, result, starts = sizes(node.inputs[0]), sizes(node.outputs[0]), fixed_input(node, 1)
-    axes = [axis % len(shape) for axis in fixed_input(node, 3, range(len(starts)))]
-    steps = fixed_input(node, 4, [1] * len(starts))
-    begin = [min(max(s + shape[a] * (s < 0), 0), shape[a] - 1) for a, s in zip(axes, starts)]
-    steps = [step if result[a] > 1 else 1 for a, step in zip(axes, steps)]
-    end = [b + (result[a] - 1) * s + (1 if s > 0 else -1) for a, b, s in zip(axes, begin, steps)]
-    end = [-shape[a] - 1 if e < 0 else e for a, e in zip(axes, end)]
-    return w.op("strided_slice", w.x(node), begin=begin, end=end, strides=steps, axes=axes)
+    """A slice whose ends follow from the result's shape, so that the node's may be computed."""
+    shape, result = sizes(node.inputs[0]), sizes(node.outputs[0])
+    view = Slice.of(node)
+    if view.starts is None or view.axes is None or view.steps is None:
+        raise Declined("the input is not constant")
+    axes = [axis % len(shape) for axis in view.axes or range(len(view.starts))]
+    begin, end, strides = [], [], []
+    for axis, start, step in zip(axes, view.starts, view.steps or [1] * len(axes)):
+        size, count = shape[axis], result[axis]
+        first = min(max(start + size if start < 0 else start, 0), size - 1)
+        stride = step if count > 1 else 1
+        beyond = first + (count - 1) * stride + (1 if stride > 0 else -1)
+        begin.append(first)
+        # A negative end counts from the back, so "before the first element" is −size − 1.
+        end.append(-size - 1 if beyond < 0 else beyond)
+        strides.append(stride)
+    return w.op("strided_slice", w.x(node), begin=begin, end=end, strides=strides, axes=axes)
 
 
 @writes("Gather")
 def _gather(w: ExprBuilder, node: ir.Node) -> Expr:
-    axis = attribute(node, "axis", 0) % input_rank(node)
+    axis = axis_of(node) % input_rank(node)
     fixed = constant(node.inputs[1])
     if fixed is None:
         return w.op("take", w.x(node), w.native(node.inputs[1]), axis, mode="wrap")
@@ -84,14 +93,13 @@ def _gather(w: ExprBuilder, node: ir.Node) -> Expr:
 
 @writes("Pad")
 def _pad(w: ExprBuilder, node: ir.Node) -> Expr:
-    pads, count = fixed_input(node, 1), input_rank(node)
-    mode = attribute(node, "mode", "constant")
-    require(min(pads) >= 0 and (mode == "constant" or not w.is_relay), "it is unusual")
-    axes = [axis % count for axis in fixed_input(node, 3, range(count))]
-    widths = dict(zip(axes, zip(pads, pads[len(axes) :])))
-    pairs = [widths.get(axis, (0, 0)) for axis in range(count)]
-    fill = np.ravel(fixed_input(node, 2, 0)).item()
+    pad = Pad.of(node)
+    if pad.widths is None or pad.fill is None:
+        raise Declined("the input is not constant")
+    amounts = [amount for pair in pad.widths for amount in pair]
+    require(min(amounts, default=0) >= 0, "it crops")
     if w.is_relay:
-        return w.op("nn.pad", w.x(node), pairs, w.scalar(node, fill))
-    mode = _RELAX_PAD_MODES.get(mode, mode)
-    return w.op("nn.pad", w.x(node), [n for pair in pairs for n in pair], mode, float(fill))
+        require(pad.mode == "constant", "Relay's importer has the other modes")
+        return w.op("nn.pad", w.x(node), list(pad.widths), w.scalar(node, pad.fill.item()))
+    mode = _RELAX_PAD_MODES.get(pad.mode, pad.mode)
+    return w.op("nn.pad", w.x(node), amounts, mode, float(pad.fill.item()))

@@ -3,8 +3,9 @@
 import numpy as np
 import onnx_ir as ir
 
-from ....graph import attribute, constant, rank_of, require
-from ....graph.query import operand, optional_operand
+from ....graph import constant, rank_of, require
+from ....graph.ops import Gemm
+from ....graph.query import operand
 from ...lift.nests import Expr
 from ..builder import ExprBuilder, input_rank, sizes, writes
 
@@ -30,20 +31,20 @@ def _matmul(w: ExprBuilder, node: ir.Node) -> Expr:
 
 @writes("Gemm")
 def _gemm(w: ExprBuilder, node: ir.Node) -> Expr:
-    weight, bias = operand(node, 1), optional_operand(node, 2)
-    a = w.op("transpose", w.x(node), [1, 0]) if attribute(node, "transA") else w.x(node)
+    gemm = Gemm.of(node)
+    transposes_a, transposes_b = gemm.transposes
+    a = w.op("transpose", w.x(node), [1, 0]) if transposes_a else w.x(node)
     # Relay's dense takes [N, K] and Relax's matmul [K, N].
-    is_ready = bool(attribute(node, "transB")) == w.is_relay
-    b = w.weight(weight) if is_ready else _transposed(w, weight)
-    y = w.op("nn.dense" if w.is_relay else "matmul", a, b, **w.apart(node))
+    weight = operand(node, 1)
+    b = w.weight(weight) if transposes_b == w.is_relay else _transposed(w, weight)
 
-    def scaled(value: Expr, name: str) -> Expr:
-        factor = attribute(node, name, 1.0)
+    def scaled(value: Expr, factor: float) -> Expr:
         return value if factor == 1 else w.op("multiply", value, w.scalar(node, factor))
 
-    y = scaled(y, "alpha")
-    if bias is None or attribute(node, "beta") == 0:
+    y = scaled(w.op("nn.dense" if w.is_relay else "matmul", a, b, **w.apart(node)), gemm.alpha)
+    if gemm.bias is None:
         return y
-    if (data := constant(bias)) is not None and attribute(node, "beta", 1.0) != 1:
-        return w.op("add", y, w.constant(np.asarray(data * attribute(node, "beta"), data.dtype)))
-    return w.op("add", y, scaled(w.native(bias), "beta"))
+    data = constant(gemm.bias)
+    if data is not None and gemm.beta != 1:
+        return w.op("add", y, w.constant(np.asarray(data * gemm.beta, data.dtype)))
+    return w.op("add", y, scaled(w.native(gemm.bias), gemm.beta))
