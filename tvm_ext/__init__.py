@@ -1,27 +1,27 @@
 """Graph repairs and fast CPU kernels for Apache TVM. Importing this package needs no TVM."""
 
 from importlib import import_module
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from .errors import TvmExtError
+from .report import explain
 
 if TYPE_CHECKING:
     from .compiler.driver import compile
-    from .report import explain
     from .runtime.base import Model
     from .runtime.model import load
 
 __all__ = ["Model", "TvmExtError", "compile", "explain", "load"]
 
+# These load on first use, as they import NumPy, onnx or TVM.
 _HOMES = {
     "compile": "compiler.driver",
-    "explain": "report",
     "load": "runtime.model",
     "Model": "runtime.base",
 }
 
 
-def __getattr__(name: str) -> Any:
+def __getattr__(name: str) -> object:
     if name in _HOMES:
         return getattr(import_module(f".{_HOMES[name]}", __name__), name)
     if name in ("onnx", "relay", "relax"):

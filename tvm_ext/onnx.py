@@ -7,31 +7,31 @@ print(result)
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from functools import partial
 
 import onnx
 import onnx_ir as ir
 
-from . import verification
+from . import profiles
 from .errors import TvmExtError, suggest
 from .formats import onnx_file
 from .formats.onnx_file import Source
 from .formats.onnx_types import Shapes
-from .graph import GraphPass
-from .graph.query import use_count
+from .graph import GraphPass, drop_unread_initializers
 from .graph.rules import paused_collector
-from .passes.duplicate_producers import duplicate_producers
+from .passes.duplicate_producers import DEFAULT_MAX_COST, duplicate_producers
 from .passes.insert_reshapes import insert_reshapes
 from .passes.reassociate_constants import REASSOCIATE_CONSTANTS
-from .passes.rebatch import rebatch_model
+from .passes.rebatch import rebatch_model as rebatch
 from .passes.repair import repair
 from .passes.simplify import FLATTEN_PRODUCTS, SIMPLIFY
+from .profiles import Findings, Profile, ProfileLike
 from .report import Report, explain
 from .system.files import PathLike, refuse_overwrite
-from .verification.reference import Feeds
-
-if TYPE_CHECKING:
-    from .profiles import Findings, ProfileLike
+from .verification.baseline import Baseline, Verdict, run_original
+from .verification.bisection import blame
+from .verification.inputs import Feeds
+from .verification.reference import Unverifiable
 
 __all__ = [
     "DuplicateProducers",
@@ -64,7 +64,7 @@ class Optimized:
     error: float | None
     unverified: str | None
     # With a profile: what its toolchain still refuses, and whether a simplifier would undo repairs.
-    findings: "Findings | None" = None
+    findings: Findings | None = None
     has_workarounds: bool = False
     # The outputs could not be compared, so `error` is the largest in any rewritten region.
     by_regions: bool = False
@@ -82,15 +82,8 @@ class Optimized:
 
     def __str__(self) -> str:
         graph = self.ir_model.graph
-        before, after = self.ops_before, _count_ops(graph)
-        changes = [
-            f"{op if op.isprintable() else repr(op)} {after[op] - before[op]:+,}"
-            for op in sorted(before | after)
-            if after[op] != before[op]
-        ]
         lines = [
-            f"Nodes: {before.total():,} -> {after.total():,}"
-            + (f" ({', '.join(changes)})" if changes else ""),
+            _describe_nodes(self.ops_before, _count_ops(graph)),
             f"Weights: {self.weight_bytes_before:,} -> {_weight_bytes(graph):,} bytes",
             *_describe_rewrites(self.report),
             self._describe_verification(),
@@ -120,7 +113,7 @@ def optimize(
     source: Source,
     output: PathLike | None = None,
     *,
-    profile: "ProfileLike | None" = None,
+    profile: ProfileLike | None = None,
     shapes: Shapes | None = None,
     verify: bool = True,
     inputs: Feeds | None = None,
@@ -134,83 +127,99 @@ def optimize(
     `TvmExtError` naming the rewrite at fault and writes nothing. `disable` names passes to leave
     out. `freeze_inputs` makes constants of the initializers that are also listed as inputs.
     """
-    if not verify and (inputs is not None or tolerance is not None):
-        raise TvmExtError("Inputs and a tolerance are only used to verify. Turn verification on.")
-    if tolerance is not None and not tolerance >= 0:
-        raise TvmExtError(f"The tolerance must be 0 or more, not {tolerance}.")
-    if profile is None:
-        chosen, repairs = None, [FLATTEN_PRODUCTS]
-    else:
-        from . import profiles
-
-        chosen = profiles.load(profile)
-        repairs = repair(chosen)
-    passes = _without([*SIMPLIFY, *repairs], disable)
-
-    def load() -> ir.Model:
-        model = onnx_file.load(source, shapes)
-        if freeze_inputs:
-            onnx_file.freeze_initializers(model.graph)
-        return model
+    _require_valid_verification(verify, inputs, tolerance)
+    chosen = None if profile is None else profiles.load(profile)
+    last_passes = [FLATTEN_PRODUCTS] if chosen is None else repair(chosen)
+    passes = _without([*SIMPLIFY, *last_passes], disable)
+    load = partial(_load, source, shapes, freeze_inputs)
 
     with paused_collector():
         model = load()
         if output is not None:
             refuse_overwrite(output, model.meta["files"])
-        before = _count_ops(model.graph), _weight_bytes(model.graph)
-        before[0]["Constant"] += model.meta["constant_nodes"]
-        right, unverified = None, None if verify else "verification is off"
+        ops_before = _count_ops(model.graph)
+        ops_before["Constant"] += model.meta["constant_nodes"]
+        weight_bytes_before = _weight_bytes(model.graph)
+
+        original: Baseline | str = "verification is off"
         if verify:
             try:
-                right = verification.run_original(source, load, model, inputs, tolerance)
-            except verification.Unverifiable as reason:
-                unverified = str(reason)
+                original = run_original(source, load, model, inputs, tolerance)
+            except Unverifiable as reason:
+                original = str(reason)
         with explain() as report:
             _apply(passes, model)
+        verdict = _verdict(original, model, passes, report)
 
-        error, by_regions = None, False
-        if right is not None:
-            try:
-                verdict = right.compare(model)
-            except verification.Unverifiable as reason:
-                unverified = str(reason)
-            else:
-                error, by_regions = verdict.error, verdict.by_regions
-                if verdict.problem is not None:
-                    culprit = verification.blame(passes, report.fired, right, verdict)
-                    raise TvmExtError(
-                        "The rewritten model is wrong, so nothing was written. "
-                        f"{verdict.problem} {culprit}"
-                    )
-        findings, fragile = None, False
-        if chosen is not None:
-            findings = profiles.check(model.graph, chosen)
-            repaired = {event.pass_name for event in report.fired} & {p.name for p in repairs}
-            fragile = bool(repaired) or chosen.has_workarounds
-        result = Optimized(model, report, *before, error, unverified, findings, fragile, by_regions)
+        result = Optimized(
+            ir_model=model,
+            report=report,
+            ops_before=ops_before,
+            weight_bytes_before=weight_bytes_before,
+            error=verdict.error if isinstance(verdict, Verdict) else None,
+            unverified=verdict if isinstance(verdict, str) else None,
+            findings=None if chosen is None else profiles.check(model.graph, chosen),
+            has_workarounds=chosen is not None and _has_workarounds(chosen, last_passes, report),
+            by_regions=isinstance(verdict, Verdict) and verdict.by_regions,
+        )
         if output is not None:
             result.save(output)
     return result
 
 
-def check(
-    source: Source, profile: "ProfileLike", shapes: Shapes | None = None, soc: str | None = None
-) -> "Findings":
-    """Everything that the profile's toolchain would refuse in the model."""
-    from . import profiles
+def _require_valid_verification(
+    verify: bool, inputs: Feeds | None, tolerance: float | None
+) -> None:
+    if not verify and (inputs is not None or tolerance is not None):
+        raise TvmExtError("Inputs and a tolerance are only used to verify. Turn verification on.")
+    if tolerance is not None and not tolerance >= 0:
+        raise TvmExtError(f"The tolerance must be 0 or more, not {tolerance}.")
 
+
+def _load(source: Source, shapes: Shapes | None, freeze_inputs: bool) -> ir.Model:
+    model = onnx_file.load(source, shapes)
+    if freeze_inputs:
+        onnx_file.freeze_initializers(model.graph)
+    return model
+
+
+def _verdict(
+    original: Baseline | str, model: ir.Model, passes: Sequence[GraphPass], report: Report
+) -> Verdict | str:
+    """How close the rewritten model is to the original, or the reason why that is unknown.
+
+    If it is wrong, this raises `TvmExtError` naming the rewrite at fault.
+    """
+    if isinstance(original, str):
+        return original
+    try:
+        verdict = original.compare(model)
+    except Unverifiable as reason:
+        return str(reason)
+    if verdict.problem is not None:
+        culprit = blame(passes, report.fired, original, verdict)
+        raise TvmExtError(
+            f"The rewritten model is wrong, so nothing was written. {verdict.problem} {culprit}"
+        )
+    return verdict
+
+
+def _has_workarounds(profile: Profile, repairs: Sequence[GraphPass], report: Report) -> bool:
+    fired = {event.pass_name for event in report.fired}
+    return any(each.name in fired for each in repairs) or profile.has_workarounds
+
+
+def check(
+    source: Source, profile: ProfileLike, shapes: Shapes | None = None, soc: str | None = None
+) -> Findings:
+    """Everything that the profile's toolchain would refuse in the model."""
     chosen = profiles.load(profile)
     return profiles.check(onnx_file.load(source, shapes).graph, chosen, soc)
 
 
-def rebatch(source: Source, batch: int | str | None, **options: Any) -> Any:
-    """The model for another batch size. See docs/rebatch.md for the options and the result."""
-    return rebatch_model(source, batch, **options)
-
-
 @dataclass(frozen=True)
 class Pass:
-    """Called with a path or a ModelProto, returns a new ModelProto. It does not verify."""
+    """A function from a path or a ModelProto to a new ModelProto. It does not verify."""
 
     passes: tuple[GraphPass, ...]
 
@@ -230,12 +239,15 @@ def ReassociateConstants() -> Pass:
     return Pass((REASSOCIATE_CONSTANTS,))
 
 
-def DuplicateProducers(profile: "ProfileLike", **options: Any) -> Pass:
-    """Give each constant Add on a shared tensor a producer of its own."""
-    return Pass((duplicate_producers(profile, **options),))
+def DuplicateProducers(profile: ProfileLike, *, max_cost: float | None = DEFAULT_MAX_COST) -> Pass:
+    """Give each constant Add on a shared tensor a producer of its own.
+
+    `max_cost` is the share of the model's FLOPs that copies may add. None lifts the limit.
+    """
+    return Pass((duplicate_producers(profile, max_cost),))
 
 
-def InsertReshapes(profile: "ProfileLike") -> Pass:
+def InsertReshapes(profile: ProfileLike) -> Pass:
     """Put a Reshape on each edge where the profile's toolchain loses track of a shape."""
     return Pass((insert_reshapes(profile),))
 
@@ -243,15 +255,14 @@ def InsertReshapes(profile: "ProfileLike") -> Pass:
 def _apply(passes: Sequence[GraphPass], model: ir.Model) -> None:
     for each in passes:
         each.run(model.graph)
-    for name, value in list(model.graph.initializers.items()):
-        if not (use_count(value) or value.is_graph_input() or value.is_graph_output()):
-            del model.graph.initializers[name]
+    drop_unread_initializers(model.graph)
 
 
 def _without(passes: list[GraphPass], disable: Iterable[str]) -> list[GraphPass]:
     names = {each.name for each in passes}
     unwanted = {disable} if isinstance(disable, str) else set(disable)
-    for name in sorted(unwanted - names):
+    if unknown := unwanted - names:
+        name = min(unknown)
         raise TvmExtError(f"There is no pass {name!r} to disable. {suggest(name, names)}")
     return [each for each in passes if each.name not in unwanted]
 
@@ -264,10 +275,22 @@ def _weight_bytes(graph: ir.Graph) -> int:
     return sum(tensor.nbytes for tensor in graph.initializers.tensors())
 
 
+def _describe_nodes(before: Counter[str], after: Counter[str]) -> str:
+    changes = [
+        f"{op if op.isprintable() else repr(op)} {after[op] - before[op]:+,}"
+        for op in sorted(before | after)
+        if after[op] != before[op]
+    ]
+    totals = f"Nodes: {before.total():,} -> {after.total():,}"
+    return f"{totals} ({', '.join(changes)})" if changes else totals
+
+
 def _describe_rewrites(report: Report) -> list[str]:
     counts = Counter((event.pass_name, event.rule) for event in report.fired)
     lines = [f"{count:>7,} x {name}.{rule}" for (name, rule), count in counts.items()]
     if not lines:
         return ["No rewrite applied."]
     cost = f"Cost: {report.added_flops:,} FLOPs and {report.added_bytes:,} bytes added by repairs."
-    return ["Rewrites:", *lines, *([cost] if report.added_flops or report.added_bytes else [])]
+    if report.added_flops or report.added_bytes:
+        lines.append(cost)
+    return ["Rewrites:", *lines]

@@ -23,6 +23,7 @@ HOST_NAME = "relay" if HAS_RELAY else "relax"
 
 
 def require_host(name: str) -> None:
+    """Refuse to load `tvm_ext.relay` or `tvm_ext.relax` on the other TVM."""
     if name != HOST_NAME:
         raise TvmExtError(
             f"tvm_ext.{name} does not work with the installed TVM {tvm.__version__}. Use "
