@@ -2,14 +2,15 @@
 
 from collections.abc import Sequence
 from math import prod
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import numpy as np
+import numpy.typing as npt
 import onnx_ir as ir
 
 from tvm_ext.graph import Declined, Editor, constant, dtype_of, producer, require, static_shape
-from tvm_ext.graph.padding import explicit_pads, kernel_shape
-from tvm_ext.graph.query import attribute
+from tvm_ext.graph.editor import Operand
+from tvm_ext.graph.ops import SPATIAL_START, Window
 
 T = TypeVar("T")
 Shape = tuple[int, ...]
@@ -18,12 +19,14 @@ LARGEST_TABLE = 1 << 24
 
 
 def known(found: T | None, what: str) -> T:
+    """What was found. Declines if it is None."""
     if found is None:
         raise Declined(f"{what} must be known before the model runs")
     return found
 
 
 def dims(value: ir.Value | None) -> Shape:
+    """The value's shape. Declines unless it is static and holds some elements."""
     shape = static_shape(value)
     if shape is None:
         raise Declined("a shape is not fixed; give the input shapes with --shape")
@@ -32,12 +35,13 @@ def dims(value: ir.Value | None) -> Shape:
 
 
 def float_type(value: ir.Value | None) -> np.dtype:
+    """The value's type. Declines unless it is a float."""
     dtype = known(dtype_of(value), "the type")
     require(dtype.kind == "f", "the rewrite is exact for floats only")
     return dtype
 
 
-def typed_like(value: ir.Value, data: Any) -> np.ndarray:
+def typed_like(value: ir.Value, data: npt.ArrayLike) -> np.ndarray:
     return np.asarray(data, known(dtype_of(value), "the type"))
 
 
@@ -45,7 +49,7 @@ def require_small(*sizes: int) -> None:
     require(prod(sizes) <= LARGEST_TABLE, "it would take too large a constant")
 
 
-def ints(values: Any) -> np.ndarray:
+def ints(values: npt.ArrayLike) -> np.ndarray:
     return np.array(values, np.int64)
 
 
@@ -84,11 +88,14 @@ def finish(edit: Editor, node: ir.Node, *results: ir.Value) -> None:
 
 def around(shape: Shape, first: int, last: int | None = None) -> tuple[int, int, int]:
     """The sizes before, of and after an axis, or a run of axes."""
-    first, last = first % len(shape), (first if last is None else last) % len(shape)
+    first %= len(shape)
+    last = first if last is None else last % len(shape)
     return prod(shape[:first]), prod(shape[first : last + 1]), prod(shape[last + 1 :])
 
 
-def copy_of(edit: Editor, node: ir.Node, *inputs: Any, **attributes: Any) -> Sequence[ir.Value]:
+def copy_of(
+    edit: Editor, node: ir.Node, *inputs: Operand, **attributes: object
+) -> Sequence[ir.Value]:
     """The outputs of a copy of the node with other inputs. An attribute of None is dropped."""
     merged = {**node.attributes, **attributes}
     return edit.node(node.op_type, inputs, merged, len(node.outputs)).outputs
@@ -105,7 +112,9 @@ def sliced(edit: Editor, value: ir.Value, parts: dict[int, range]) -> ir.Value:
     ends = [end if end >= 0 else -shape[axis] - 1 for axis, end in zip(parts, ends)]
     strided = any(step != 1 for step in steps)
     if edit.opset >= 10:
-        lists = [starts, ends, list(parts), *[steps] * strided]
+        lists = [starts, ends, list(parts)]
+        if strided:
+            lists.append(steps)
         return edit.op("Slice", value, *map(ints, lists))
     if not strided:
         return edit.op("Slice", value, starts=starts, ends=ends, axes=list(parts))
@@ -123,8 +132,10 @@ def taken(edit: Editor, value: ir.Value, axis: int, indices: Sequence[int]) -> i
     return edit.op("Gather", value, ints(listed), axis=axis)
 
 
-def joined(edit: Editor, values: Sequence[Any], axis: int) -> ir.Value:
-    return values[0] if len(values) == 1 else edit.op("Concat", *values, axis=axis)
+def joined(edit: Editor, values: Sequence[ir.Value | np.ndarray], axis: int) -> ir.Value:
+    if len(values) == 1 and isinstance(values[0], ir.Value):
+        return values[0]
+    return edit.op("Concat", *values, axis=axis)
 
 
 def padded(
@@ -154,7 +165,7 @@ def reduced(edit: Editor, op: str, value: ir.Value, axes: Sequence[int], keep: i
     return edit.op(op, value, axes=list(axes), keepdims=keep)
 
 
-def arithmetic(edit: Editor, op: str, value: ir.Value, number: Any) -> ir.Value:
+def arithmetic(edit: Editor, op: str, value: ir.Value, number: npt.ArrayLike) -> ir.Value:
     return edit.op(op, value, typed_like(value, number))
 
 
@@ -164,20 +175,23 @@ def mixed(edit: Editor, value: ir.Value, axis: int, matrix: np.ndarray) -> ir.Va
     return swapped(edit, product, axis, -1)
 
 
-class Window:
-    """The geometry of a convolution or pooling, with every default filled in."""
+class StaticWindow:
+    """The `Window` of a node whose sizes are all known, in lists. Making one declines otherwise."""
 
     def __init__(self, node: ir.Node) -> None:
-        self.kernel = list(known(kernel_shape(node), "the kernel's shape"))
-        self.rank = rank = len(self.kernel)
-        self.strides = list(attribute(node, "strides", [1] * rank))
-        self.dilations = list(attribute(node, "dilations", [1] * rank))
-        self.sizes, self.results = dims(node.inputs[0])[2:], dims(node.outputs[0])[2:]
-        pads = known(explicit_pads(node), "the padding")
-        self.before, self.after = pads[:rank], pads[rank:]
-        self.is_dilated = any(each != 1 for each in self.dilations)
-        is_same = attribute(node, "auto_pad", "").startswith("SAME")
-        require(not (is_same and self.is_dilated), "runtimes disagree on SAME pads with a dilation")
+        window = Window.of(node)
+        self.kernel = list(known(window.kernel or None, "the kernel's shape"))
+        self.rank = window.rank
+        self.strides = list(window.strides)
+        self.dilations = list(window.dilations)
+        self.is_dilated = window.is_dilated
+        self.sizes = dims(node.inputs[0])[SPATIAL_START:]
+        self.results = dims(node.outputs[0])[SPATIAL_START:]
+        self.pads = list(known(window.pads, "the padding"))
+        self.before = self.pads[: self.rank]
+        self.after = self.pads[self.rank :]
+        disputed = window.is_padded_to_same and window.is_dilated
+        require(not disputed, "runtimes disagree on SAME pads with a dilation")
 
     def taps(self, axis: int) -> np.ndarray:
         """The input position that each [output, kernel] position reads, pads being outside."""

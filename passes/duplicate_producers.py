@@ -23,7 +23,6 @@ from tvm_ext.graph import (
     Editor,
     GraphPass,
     Rule,
-    attribute,
     constant,
     is_op,
     is_pure,
@@ -34,11 +33,12 @@ from tvm_ext.graph import (
     static_shape,
 )
 from tvm_ext.graph.cost import flops, total_flops
+from tvm_ext.graph.ops import Gemm, Trait, has_trait
 from tvm_ext.graph.query import is_constant, operand, optional_operand, subgraphs
+from tvm_ext.graph.rules import sweep
 from tvm_ext.profiles import ProfileLike, SharedTensor, load
 
 from .drafting import copy_of, dims, float_type, known, reshaped
-from .sweep import sweep
 
 NAME = "DuplicateProducers"
 DEFAULT_MAX_COST = 0.05
@@ -47,10 +47,13 @@ _EPSILON = 2.0**-10
 # Beyond this, adding a constant may be meant to round.
 _LARGEST_FOLDED = 256
 _LONGEST_CHAIN = 8
+_ARITHMETIC = ("Add", "Sub", "Mul", "Div")
 
 
 @dataclass
 class _Allowance:
+    """The work that copies may still add to the model."""
+
     flops: float
 
     def spend(self, edit: Editor, copied: Sequence[ir.Node], size: int = 0) -> None:
@@ -65,15 +68,23 @@ class _Allowance:
 def duplicate_producers(
     profile: ProfileLike, max_cost: float | None = DEFAULT_MAX_COST
 ) -> GraphPass:
-    """`max_cost` is the share of the model's FLOPs that copies may add. None is no limit."""
+    """The pass that keeps constant arithmetic off the shared tensors that a profile names.
+
+    `max_cost` is the share of the model's FLOPs that copies may add. None is no limit.
+    """
     quirks = load(profile).active(SharedTensor)
     if max_cost is not None and not (isinstance(max_cost, int | float) and max_cost >= 0):
         raise TvmExtError(f"max_cost is {max_cost!r}. Give a share such as 0.05, or None.")
     unlimited = max_cost is None or max_cost == inf
-    copies, cheaper = [copy_and_apply_affine, copy_producer], [apply_affine, subtract_negated]
-    rules = [fold_into_copy, *([*copies, *cheaper] if unlimited else [*cheaper, copy_producer])]
+    cheaper = [apply_affine, subtract_negated]
+    if unlimited:
+        rules = [fold_into_copy, copy_and_apply_affine, copy_producer, *cheaper]
+    else:
+        rules = [fold_into_copy, *cheaper, copy_producer]
 
     def run(graph: ir.Graph) -> bool:
+        if not quirks:
+            return False
         allowance = _Allowance(inf if unlimited else (max_cost or 0) * total_flops(graph))
 
         def choose(node: ir.Node) -> list[Rule]:
@@ -86,7 +97,7 @@ def duplicate_producers(
 
         # A copy reads its original's inputs, so they become shared: go from outputs to inputs.
         changed = False
-        for _ in range(_LONGEST_CHAIN if quirks else 0):
+        for _ in range(_LONGEST_CHAIN):
             if not sweep(graph, NAME, choose, backwards=True):
                 break
             changed = True
@@ -121,9 +132,7 @@ def fold_into_copy(node: ir.Node, edit: Editor, site: _Site) -> None:
         value, bias = step
         biases.append(bias)
     head = value.producer()
-    if head is None or not is_op(
-        head, "Conv", "ConvTranspose", "Gemm", "MatMul", "BatchNormalization"
-    ):
+    if head is None or not (has_trait(head, Trait.LINEAR) or is_op(head, "BatchNormalization")):
         raise Declined("its producer cannot absorb a constant")
     require(len(head.outputs) == 1, "its producer has several outputs")
     require(_keeps_shape(node, value), "the constant makes the tensor larger")
@@ -138,7 +147,7 @@ def fold_into_copy(node: ir.Node, edit: Editor, site: _Site) -> None:
         size = weights.nbytes
     else:
         rank = known(rank_of(value), "the rank")
-        bias = known(constant(own), "the producer's bias") * attribute(head, "beta", 1.0)
+        bias = known(constant(own), "the producer's bias") * Gemm.of(head).beta
         bias = bias if is_op(head, "Gemm") else bias.reshape(-1, *[1] * (rank - 2))
         total = _sum([shift, *biases, bias], dtype)
         if not is_op(head, "Gemm"):
@@ -147,7 +156,8 @@ def fold_into_copy(node: ir.Node, edit: Editor, site: _Site) -> None:
         require(not np.array_equal(total.ravel(), bias.ravel()), "the copy would not differ")
         result = edit.like(head, *head.inputs[:2], total, *head.inputs[3:], beta=None)
         # The file shares the weights, but the vendor's tool stores them for each layer.
-        size = total.nbytes + getattr(constant(head.inputs[1]), "nbytes", 0)
+        shared = constant(head.inputs[1])
+        size = total.nbytes + (0 if shared is None else shared.nbytes)
     site.allowance.spend(edit, [head], size)
     edit.replace(node, result)
 
@@ -155,7 +165,7 @@ def fold_into_copy(node: ir.Node, edit: Editor, site: _Site) -> None:
 @rule()
 def copy_and_apply_affine(node: ir.Node, edit: Editor, site: _Site) -> None:
     """f(x) + c  →  BatchNormalization(f(x)), on a copy of f"""
-    if is_op(node, "Add", "Sub", "Mul", "Div"):
+    if is_op(node, *_ARITHMETIC):
         source = known(site.value.producer(), "the producer")
         result = _as_affine(node, edit, site, _copy(edit, site.value))
         site.allowance.spend(edit, [source])
@@ -165,7 +175,7 @@ def copy_and_apply_affine(node: ir.Node, edit: Editor, site: _Site) -> None:
 @rule()
 def apply_affine(node: ir.Node, edit: Editor, site: _Site) -> None:
     """t + c  →  BatchNormalization(t), with a scale of 1 and a bias of c"""
-    if is_op(node, "Add", "Sub", "Mul", "Div"):
+    if is_op(node, *_ARITHMETIC):
         edit.replace(node, _as_affine(node, edit, site, site.value))
 
 
@@ -246,7 +256,8 @@ def _affine(edit: Editor, value: ir.Value, scale: np.ndarray, shift: np.ndarray)
     spread = np.broadcast_shapes(scale.shape, shift.shape, (1,) * len(shape))
     varying = [axis for axis, size in enumerate(spread) if size != 1]
     if len(shape) > 1 and set(varying) <= {1} and isinstance(channels := shape[1], int):
-        spread, layer_input = (1, channels, *spread[2:]), value
+        spread = (1, channels, *spread[2:])
+        layer_input = value
     else:
         fixed = dims(value)
         first, end = (varying[0], varying[-1] + 1) if varying else (0, 0)

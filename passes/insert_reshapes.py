@@ -4,10 +4,9 @@ from collections.abc import Sequence
 
 import onnx_ir as ir
 
-from tvm_ext.graph import Editor, GraphPass, rule
+from tvm_ext.graph import Editor, GraphPass, Rule, rule
+from tvm_ext.graph.rules import sweep
 from tvm_ext.profiles import DirectEdge, ProfileLike, load
-
-from .sweep import sweep
 
 NAME = "InsertReshapes"
 
@@ -17,8 +16,12 @@ def insert_reshapes(profile: ProfileLike) -> GraphPass:
     edges = load(profile).active(DirectEdge)
 
     def run(graph: ir.Graph) -> bool:
-        bound = [insert_reshape.bind(edges=edges, made={})]
-        return sweep(graph, NAME, lambda n: bound if any(e.violation(n) for e in edges) else [])
+        bound = insert_reshape.bind(edges=edges, made={})
+
+        def choose(node: ir.Node) -> list[Rule]:
+            return [bound] if any(edge.violation(node) for edge in edges) else []
+
+        return sweep(graph, NAME, choose)
 
     return GraphPass(NAME, run, (insert_reshape,))
 

@@ -64,14 +64,20 @@ def legalize(profile: ProfileLike) -> GraphPass:
     repairs = [(limit, REPAIRS[name]) for limit in limits for name in limit.repair]
 
     def run(graph: ir.Graph) -> bool:
-        generations, given = dict.fromkeys(graph, 0), set(graph)
-        tidying = tidy.rules(lambda n: n not in given or any(e.violation(n) for e in limits))
+        if not repairs:
+            return False
+        generations = dict.fromkeys(graph, 0)
+        given = set(graph)
+
+        def may_go(node: ir.Node) -> bool:
+            return node not in given or any(limit.violation(node) for limit in limits)
+
         # Tidying comes first, as it may leave nothing to repair.
-        rules = [*tidying, *(_guarded(each, limit) for limit, each in repairs)]
+        rules = [*tidy.rules(may_go), *(_guarded(each, limit) for limit, each in repairs)]
         rules = [replace(each, apply=partial(_account, each, generations)) for each in rules]
         changed = False
         # A repair can break up a pattern that excused a node further off than the driver looks.
-        while repairs and rewrite(graph, NAME, rules):
+        while rewrite(graph, NAME, rules):
             changed = True
         return changed
 
@@ -91,7 +97,8 @@ def _guarded(repair: Rule, limit: Limit) -> Rule:
 def _account(rule: Rule, generations: dict[ir.Node, int], node: ir.Node, edit: Editor) -> None:
     """Apply a rule, and report what the new nodes cost beyond the old one."""
     require(generations[node] < _MOST_GENERATIONS, "the profile's repairs undo each other")
-    inputs, work = node.inputs, flops(node) or 0
+    inputs = node.inputs
+    work = flops(node) or 0
     try:
         rule.apply(node, edit)
     except _NOT_IN_OPSET as error:
@@ -103,7 +110,8 @@ def _account(rule: Rule, generations: dict[ir.Node, int], node: ir.Node, edit: E
         for each in dict.fromkeys(edit.touched)
         if each not in generations and each.graph is edit.graph
     ]
-    generations.update(dict.fromkeys(new, generations[node] + (rule.name in REPAIRS)))
+    generation = generations[node] + 1 if rule.name in REPAIRS else generations[node]
+    generations.update(dict.fromkeys(new, generation))
     read = {value for each in new for value in each.inputs}.difference(inputs)
     dropped = (value for value in set(inputs) if value is not None and value.graph is None)
     edit.charge(sum(flops(each) or 0 for each in new) - work, _bytes(read) - _bytes(dropped))

@@ -5,13 +5,14 @@ from math import prod
 
 import onnx_ir as ir
 
-from tvm_ext.graph import Editor, attribute, constant, is_op, is_pure, require, rule
-from tvm_ext.graph.extents import slice_ranges
+from tvm_ext.graph import Editor, constant, is_op, is_pure, require, rule
+from tvm_ext.graph.ops import Slice, Trait, Window, has_trait, ops_with
 from tvm_ext.graph.query import operand
 from tvm_ext.profiles import Limit
-from tvm_ext.profiles.facts import SOFTMAX_OPS, fact_of
+from tvm_ext.profiles.facts import axes as axes_fact
 
 from ..drafting import (
+    Shape,
     around,
     copy_of,
     dims,
@@ -28,13 +29,22 @@ from ..drafting import (
 
 _EXTREMA = ("ReduceMax", "ReduceMin")
 _MOST_BRANCHES = 64
+_LAST_FOUR_AXES = (-1, -2, -3, -4)
 
 
 def working_axes(node: ir.Node) -> tuple[int, int]:
     """The first and last axis, counted from the end, of the run that an op works along."""
-    found = known(fact_of(node, "axes"), "the axis")
+    found = known(axes_fact.axes(node), "the axis")
     require(found, "it works along no axis")
     return found[0], found[-1]
+
+
+def sizes_around(value: ir.Value, node: ir.Node) -> Shape:
+    """The sizes before, of and after the node's working axes, with no last size of 1."""
+    first, last = working_axes(node)
+    sizes = around(dims(value), first, last)
+    is_last = around(dims(node.inputs[0]), first, last)[2] == 1
+    return sizes[:2] if is_last else sizes
 
 
 def along_axes(
@@ -45,12 +55,13 @@ def along_axes(
     The copy keeps that axis even if the original drops it.
     """
     count = len(node.inputs) if is_op(node, "Concat") else 1
-    data, rest = [view(operand(node, index)) for index in range(count)], list(node.inputs[count:])
-    if node.op_type.startswith("Reduce"):
+    data = [view(operand(node, index)) for index in range(count)]
+    rest = list(node.inputs[count:])
+    if has_trait(node, Trait.REDUCES):
         return [reduced(edit, node.op_type, data[0], [axis])]
     if is_op(node, "CumSum"):
         return copy_of(edit, node, *data, ints(axis))
-    if is_op(node, *SOFTMAX_OPS) and edit.opset < 13:
+    if has_trait(node, Trait.SOFTMAX) and edit.opset < 13:
         require(around(dims(data[0]), axis)[2] == 1, "this opset's Softmax needs the last axis")
     if is_op(node, "LayerNormalization"):
         size = dims(data[0])[axis]
@@ -58,18 +69,20 @@ def along_axes(
         fits = all(v is None or dims(v)[-len(tail) :] == tail for v in rest)
         require(fits and all(v is None or prod(dims(v)) == size for v in rest), "it broadcasts")
         rest = [value and reshaped(edit, value, [size]) for value in rest]
-    keep = {"keepdims": 1} if is_op(node, "ArgMax", "ArgMin") else {}
+    keep = {"keepdims": 1} if has_trait(node, Trait.SEARCHES) else {}
     ordered = {"sorted": 1} if is_op(node, "TopK") and "sorted" in node.attributes else {}
     return copy_of(edit, node, *data, *rest, axis=axis, **keep, **ordered)
 
 
-@rule(*SOFTMAX_OPS, *_EXTREMA, "ArgMax", "ArgMin", "Concat", "Split", "TopK", "CumSum")
+@rule(*ops_with(Trait.ALONG_AXIS) - {"LpNormalization"}, *_EXTREMA)
 def move_axis(node: ir.Node, edit: Editor, limit: Limit) -> None:
     """f(x, axis)  →  f along an axis that the target takes, between Reshapes or Transposes"""
     allowed = limit.require.get("axes")
-    choices = allowed if isinstance(allowed, list | tuple) else [-1, -2, -3, -4]
-    target = known(next((a for a in choices if a < 0 and limit.allows("axes", a)), None), "an axis")
-    shape, found = dims(node.inputs[0]), known(fact_of(node, "axes"), "the axis")
+    choices = allowed if isinstance(allowed, list | tuple) else _LAST_FOUR_AXES
+    from_end = (axis for axis in choices if isinstance(axis, int) and axis < 0)
+    target = known(next((axis for axis in from_end if limit.allows("axes", axis)), None), "an axis")
+    shape = dims(node.inputs[0])
+    found = known(axes_fact.axes(node), "the axis")
     first, last = working_axes(node)
     if len(found) != last - first + 1:
         kept = [axis for axis in range(len(shape)) if axis - len(shape) not in found]
@@ -81,6 +94,7 @@ def move_axis(node: ir.Node, edit: Editor, limit: Limit) -> None:
     # A Reshape will do if it leaves the batch at 1, and there is room for the axes that follow.
     reshapes = (target < -1 or inner == 1) and (target > -3 or outer == 1)
     rank = max(4 if reshapes or first != last else len(shape), -target)
+    source = first if first == last else -2
 
     def view(value: ir.Value) -> ir.Value:
         sizes = [1] * rank
@@ -95,7 +109,6 @@ def move_axis(node: ir.Node, edit: Editor, limit: Limit) -> None:
         tail = dims(value) if first == last else (outer, size, inner)
         return swapped(edit, reshaped(edit, value, (*sizes, *tail)[-rank:]), source, target)
 
-    source = first if first == last else -2
     results = along_axes(node, edit, view, target + rank)
     finish(edit, node, *(v if reshapes else swapped(edit, v, source, target) for v in results))
 
@@ -109,19 +122,19 @@ def merge_outer_axes(node: ir.Node, edit: Editor, limit: Limit) -> None:
         rows = reshaped(edit, x, (1, 1, *around(dims(x), -1)[:2]))
         finish(edit, node, edit.op("MatMul", rows, node.inputs[1]))
         return
-    first, last = working_axes(node)
-    is_last = around(dims(x), first, last)[2] == 1
+    # The view has four axes, and the working axis is the last of them if nothing follows it.
+    axis = 3 if len(sizes_around(x, node)) == 2 else 2
 
     def view(value: ir.Value) -> ir.Value:
-        return reshaped(edit, value, (1, 1, *around(dims(value), first, last)[: 3 - is_last])[-4:])
+        return reshaped(edit, value, (1, 1, *sizes_around(value, node))[-4:])
 
     if is_op(node, "Slice"):
         dims(node.outputs[0])
-        parts = list(known(slice_ranges(node), "the bounds").values())
+        parts = list(known(Slice.of(node).ranges, "the bounds").values())
         require(len(parts) == 1, "it slices several axes")
-        finish(edit, node, sliced(edit, view(x), {2 + is_last: parts[0]}))
+        finish(edit, node, sliced(edit, view(x), {axis: parts[0]}))
     else:
-        finish(edit, node, *along_axes(node, edit, view, 2 + is_last))
+        finish(edit, node, *along_axes(node, edit, view, axis))
 
 
 @rule("AveragePool", "BatchNormalization", "Conv", "ConvTranspose", "GlobalAveragePool", "MaxPool")
@@ -149,11 +162,13 @@ def add_height_axis(node: ir.Node, edit: Editor, limit: Limit) -> None:
         finish(edit, node, edit.like(node, view, *node.inputs[1:]))
         return
     weights = known(constant(node.inputs[1]), "the weights")[:, :, None]
+    window = Window.of(node)
+    before, after = window.stated_pads
     lifted = {
-        name: [1, *attribute(node, name)]
-        for name in ("kernel_shape", "strides", "dilations")
-        if name in node.attributes
+        "kernel_shape": [1, *window.kernel],
+        "strides": [1, *window.strides],
+        "dilations": [1, *window.dilations],
+        "pads": [0, before, 0, after],
     }
-    if pads := attribute(node, "pads"):
-        lifted["pads"] = [0, pads[0], 0, pads[1]]
+    lifted = {name: values for name, values in lifted.items() if name in node.attributes}
     finish(edit, node, edit.like(node, view, weights, *node.inputs[2:], **lifted))

@@ -1,19 +1,20 @@
 """Convolutions with the kernels, strides and pads that a target takes."""
 
+from collections.abc import Iterable
 from functools import reduce
 from itertools import product
 from math import prod
-from typing import Any
 
 import numpy as np
 import onnx_ir as ir
 
-from tvm_ext.graph import Editor, attribute, constant, is_op, require, rule
+from tvm_ext.graph import Editor, constant, is_op, require, rule
+from tvm_ext.graph.ops import SPATIAL_START, Window
 from tvm_ext.graph.query import operand
 from tvm_ext.profiles import Limit
 
 from ..drafting import (
-    Window,
+    StaticWindow,
     dims,
     float_type,
     known,
@@ -35,8 +36,14 @@ def _weights(node: ir.Node) -> np.ndarray:
 
 
 def _conv(
-    edit: Editor, node: ir.Node, x: ir.Value, weights: np.ndarray, pads: list[int], **changes: Any
+    edit: Editor,
+    node: ir.Node,
+    x: ir.Value,
+    weights: np.ndarray,
+    pads: list[int],
+    **changes: object,
 ) -> ir.Value:
+    """A copy of the convolution with other weights and explicit pads."""
     explicit = {"auto_pad": None, "output_shape": None, "kernel_shape": weights.shape[2:]}
     inputs = x, np.ascontiguousarray(weights), *node.inputs[2:]
     return edit.like(node, *inputs, pads=[int(pad) for pad in pads], **explicit, **changes)
@@ -46,9 +53,13 @@ def _dilated(weights: np.ndarray, dilations: list[int]) -> np.ndarray:
     reach = [(size - 1) * step + 1 for size, step in zip(weights.shape[2:], dilations)]
     require_small(*weights.shape[:2], *reach)
     spread = np.zeros((*weights.shape[:2], *reach), weights.dtype)
-    places: Any = (..., *(slice(None, None, step) for step in dilations))
-    spread[places] = weights
+    spread[_spatial(slice(None, None, step) for step in dilations)] = weights
     return spread
+
+
+def _spatial(parts: Iterable[slice]) -> tuple[slice, ...]:
+    """An index that takes these parts of each filter."""
+    return slice(None), slice(None), *parts
 
 
 def _cropped(edit: Editor, x: ir.Value, before: list[int], after: list[int]) -> ir.Value:
@@ -62,16 +73,18 @@ def _cropped(edit: Editor, x: ir.Value, before: list[int], after: list[int]) -> 
 @rule("Conv", "ConvTranspose")
 def dilate_kernel(node: ir.Node, edit: Editor, limit: Limit) -> None:
     """A dilated convolution  →  one whose kernel has zeros between its taps"""
-    window = Window(node)
+    window = StaticWindow(node)
     if window.is_dilated:
-        weights, pads = _dilated(_weights(node), window.dilations), window.before + window.after
-        edit.replace(node, _conv(edit, node, operand(node, 0), weights, pads, dilations=None))
+        weights = _dilated(_weights(node), window.dilations)
+        edit.replace(
+            node, _conv(edit, node, operand(node, 0), weights, window.pads, dilations=None)
+        )
 
 
 @rule("Conv")
 def grow_kernel(node: ir.Node, edit: Editor, limit: Limit) -> None:
     """A kernel of a size that the target lacks  →  the next square size, filled with zeros"""
-    window = Window(node)
+    window = StaticWindow(node)
     sizes = (n for n in range(max(window.kernel), _LARGEST_KERNEL) if limit.allows("kernel", n))
     size = next(sizes, None)
     if size is None:
@@ -93,15 +106,15 @@ def grow_kernel(node: ir.Node, edit: Editor, limit: Limit) -> None:
 @rule("Conv")
 def tile_kernel(node: ir.Node, edit: Editor, limit: Limit) -> None:
     """A kernel that is too large  →  the sum of convolutions by its tiles"""
-    window, weights = Window(node), _weights(node)
+    window = StaticWindow(node)
+    weights = _weights(node)
     size = max((n for n in range(1, _LARGEST_KERNEL) if limit.allows("kernel", n)), default=0)
     if not 0 < size < max(window.kernel):
         return
     x = padded(edit, operand(node, 0), [*_PLANE, *zip(window.before, window.after)])
     terms: list[ir.Value] = []
     for corner in product(*(range(0, each, size) for each in window.kernel)):
-        places: Any = (..., *(slice(at, at + size) for at in corner))
-        tile = weights[places].copy()
+        tile = weights[_spatial(slice(at, at + size) for at in corner)].copy()
         before = [-at * step for at, step in zip(corner, window.dilations)]
         left = (k - at - n for k, at, n in zip(window.kernel, corner, tile.shape[2:]))
         part = _cropped(edit, x, before, [-n * step for n, step in zip(left, window.dilations)])
@@ -114,7 +127,7 @@ def tile_kernel(node: ir.Node, edit: Editor, limit: Limit) -> None:
 @rule("Conv")
 def trim_kernel(node: ir.Node, edit: Editor, limit: Limit) -> None:
     """Drop the taps that only ever see padding, and the padding with them"""
-    window = Window(node)
+    window = StaticWindow(node)
     kept, before, after = [], [], []
     for axis, size in enumerate(window.sizes):
         taps = window.taps(axis)
@@ -123,8 +136,7 @@ def trim_kernel(node: ir.Node, edit: Editor, limit: Limit) -> None:
         kept.append(slice(used[0], used[-1] + 1))
         before.append(-taps[0, used[0]])
         after.append(taps[-1, used[-1]] + 1 - size)
-    places: Any = (..., *kept)
-    weights = _weights(node)[places]
+    weights = _weights(node)[_spatial(kept)]
     if list(weights.shape[2:]) != window.kernel:
         x = _cropped(edit, operand(node, 0), before, after)
         edit.replace(node, _conv(edit, node, x, weights, [max(p, 0) for p in before + after]))
@@ -133,8 +145,8 @@ def trim_kernel(node: ir.Node, edit: Editor, limit: Limit) -> None:
 @rule("Conv")
 def pad_separately(node: ir.Node, edit: Editor, limit: Limit) -> None:
     """Conv(x, pads)  →  Conv(Pad(x))"""
-    window = Window(node)
-    if any(window.before + window.after):
+    window = StaticWindow(node)
+    if any(window.pads):
         x = padded(edit, operand(node, 0), [*_PLANE, *zip(window.before, window.after)])
         edit.replace(node, edit.like(node, x, *node.inputs[1:], pads=None, auto_pad=None))
 
@@ -142,9 +154,9 @@ def pad_separately(node: ir.Node, edit: Editor, limit: Limit) -> None:
 @rule("Conv")
 def stride_by_space_to_depth(node: ir.Node, edit: Editor, limit: Limit) -> None:
     """Conv of stride s  →  SpaceToDepth by s, then a Conv of stride 1"""
-    window = Window(node)
+    window = StaticWindow(node)
     step = window.strides[0]
-    if window.strides != [step, step] or step == 1 or attribute(node, "group", 1) != 1:
+    if window.strides != [step, step] or step == 1 or Window.of(node).group != 1:
         return
     weights = _dilated(_weights(node), window.dilations)
     weights = np.pad(weights, _PLANE + [(0, -size % step) for size in weights.shape[2:]])
@@ -162,13 +174,12 @@ def stride_by_space_to_depth(node: ir.Node, edit: Editor, limit: Limit) -> None:
 @rule("AveragePool", "Conv", "MaxPool")
 def stride_by_subsampling(node: ir.Node, edit: Editor, limit: Limit) -> None:
     """f of stride s  →  f of stride 1, then every s-th result"""
-    window = Window(node)
+    window = StaticWindow(node)
     if set(window.strides) == {1}:
         return
     require(len(node.outputs) == 1, "it has several outputs")
-    require(not attribute(node, "ceil_mode"), "it rounds its size up")
-    pads = window.before + window.after
-    dense = edit.like(node, *node.inputs, strides=None, auto_pad=None, pads=pads)
+    require(not Window.of(node).ceil_mode, "it rounds its size up")
+    dense = edit.like(node, *node.inputs, strides=None, auto_pad=None, pads=window.pads)
     picks = [range(0, count * step, step) for count, step in zip(window.results, window.strides)]
     edit.replace(node, sliced(edit, dense, dict(enumerate(picks, 2))))
 
@@ -176,10 +187,11 @@ def stride_by_subsampling(node: ir.Node, edit: Editor, limit: Limit) -> None:
 @rule("Conv")
 def convolve_by_planes(node: ir.Node, edit: Editor, limit: Limit) -> None:
     """A 3-D Conv  →  the sum of a 2-D Conv for each tap in depth, with the planes as the batch"""
-    window = Window(node)
+    window = StaticWindow(node)
     if window.rank != 3:
         return
-    weights, (batch, channels, *_) = _weights(node), dims(node.inputs[0])
+    weights = _weights(node)
+    batch, channels, *_ = dims(node.inputs[0])
     widths = [*_PLANE, (window.before[0], window.after[0]), *_PLANE]
     planes = swapped(edit, padded(edit, operand(node, 0), widths), 1, 2)
     flat = {"strides": window.strides[1:], "dilations": window.dilations[1:], "auto_pad": None}
@@ -196,36 +208,52 @@ def convolve_by_planes(node: ir.Node, edit: Editor, limit: Limit) -> None:
     edit.replace(node, swapped(edit, stacked, 1, 2))
 
 
+def _phase_filters(weights: np.ndarray, window: Window) -> np.ndarray:
+    """A ConvTranspose's weights as a Conv's: [group × output × phase..., input, tap...].
+
+    All phases get one kernel size, with zeros at the lags that they lack.
+    """
+    require_small(*weights.shape[:2], *window.reach)
+    # One more tap on each axis holds the zero.
+    split = np.pad(weights, _PLANE + [(0, 1)] * window.rank)
+    for axis in reversed(range(window.rank)):
+        phases = window.phases[axis]
+        length = 1 + max(lag for phase in phases for lag in phase.lags)
+        table = np.full((len(phases), length), window.kernel[axis])
+        for row, phase in zip(table, phases):
+            row[[length - 1 - lag for lag in phase.lags]] = phase.taps
+        split = split.take(table, SPATIAL_START + axis)
+    # [group, input, output, phase, tap, ...] becomes [group, output, phase..., input, tap...].
+    split = split.reshape(window.group, -1, *split.shape[1:])
+    filters = split.transpose(0, 2, *range(3, split.ndim, 2), 1, *range(4, split.ndim, 2))
+    return filters.reshape(-1, *filters.shape[-1 - window.rank :]).copy()
+
+
 @rule("ConvTranspose")
 def deconvolve_by_phases(node: ir.Node, edit: Editor, limit: Limit) -> None:
     """ConvTranspose of stride s  →  a Conv with a filter for each output phase, interleaved"""
-    window, x, groups = Window(node), operand(node, 0), attribute(node, "group", 1)
+    window = StaticWindow(node)
     rank, strides = window.rank, window.strides
-    weights = _dilated(_weights(node), window.dilations)
-    weights = np.pad(weights, _PLANE + [(0, -k % s) for k, s in zip(weights.shape[2:], strides)])
-    kernel = [size // step for size, step in zip(weights.shape[2:], strides)]
-    inputs, outputs = weights.shape[0] // groups, weights.shape[1]
-    # [group, input, output, tap, phase, ...] becomes [group, output, phase..., input, tap...].
-    split = weights.reshape(groups, inputs, outputs, *(n for p in zip(kernel, strides) for n in p))
-    taps = range(3, 3 + 2 * rank, 2)
-    filters = np.flip(split, tuple(taps)).transpose(0, 2, *(tap + 1 for tap in taps), 1, *taps)
+    filters = _phase_filters(_weights(node), Window.of(node))
+    kernel = filters.shape[SPATIAL_START:]
+    features = len(filters) // prod(strides)
     ends = [start + count for start, count in zip(window.before, window.results)]
     after = [max(-(-end // s) - size, 0) for end, s, size in zip(ends, strides, window.sizes)]
     bias = [np.repeat(known(constant(v), "the bias"), prod(strides)) for v in node.inputs[2:] if v]
     result = edit.op(
         "Conv",
-        x,
-        filters.reshape(-1, inputs, *kernel).copy(),
+        operand(node, 0),
+        filters,
         *bias,
-        group=groups,
+        group=Window.of(node).group,
         kernel_shape=kernel,
         pads=[size - 1 for size in kernel] + after,
     )
     batch, _, *sizes = dims(result)
-    phases = reshaped(edit, result, (batch, groups * outputs, *strides, *sizes))
+    phases = reshaped(edit, result, (batch, features, *strides, *sizes))
     order = [0, 1, *(axis + shift for axis in range(2, 2 + rank) for shift in (rank, 0))]
     grown = (size * step for size, step in zip(sizes, strides))
-    result = reshaped(edit, edit.transpose(phases, order), (batch, groups * outputs, *grown))
+    result = reshaped(edit, edit.transpose(phases, order), (batch, features, *grown))
     edit.replace(node, sliced(edit, result, dict(enumerate(map(range, window.before, ends), 2))))
 
 

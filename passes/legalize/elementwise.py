@@ -1,7 +1,7 @@
 """Pointwise ops in terms of simpler ones."""
 
 from collections.abc import Callable
-from functools import reduce
+from functools import partial, reduce
 from math import inf, pi
 from typing import Any
 
@@ -19,11 +19,12 @@ from tvm_ext.graph import (
     require,
     rule,
 )
+from tvm_ext.graph.editor import Operand
 from tvm_ext.graph.evaluate import evaluate
-from tvm_ext.graph.extents import clip_bounds, reduced_axes
-from tvm_ext.graph.query import is_constant, operand, optional_operand, use_count
+from tvm_ext.graph.ops import Clip, Reduce, Resize, Trait, attribute_or_default, has_trait
+from tvm_ext.graph.query import is_constant, is_read, operand
 from tvm_ext.profiles import Limit
-from tvm_ext.profiles.facts import fact_of
+from tvm_ext.profiles.facts import axes as axes_fact
 
 from ..drafting import arithmetic, clipped, dims, float_type, known, require_small, typed_like
 
@@ -32,25 +33,26 @@ class _Term:
     """A value with Python's operators, so that an identity reads as a formula."""
 
     def __init__(self, edit: Editor, value: ir.Value) -> None:
-        self.edit, self.value = edit, value
+        self.edit = edit
+        self.value = value
 
-    def op(self, op_type: str, *others: Any, **attributes: Any) -> "_Term":
+    def op(self, op_type: str, *others: "_Term | float", **attributes: float) -> "_Term":
         inputs = (x.value if isinstance(x, _Term) else typed_like(self.value, x) for x in others)
         return _Term(self.edit, self.edit.op(op_type, self.value, *inputs, **attributes))
 
     def clip(self, low: float, high: float) -> "_Term":
         return _Term(self.edit, clipped(self.edit, self.value, low, high))
 
-    def __add__(self, other: Any) -> "_Term":
+    def __add__(self, other: "_Term | float") -> "_Term":
         return self.op("Add", other)
 
-    def __sub__(self, other: Any) -> "_Term":
+    def __sub__(self, other: "_Term | float") -> "_Term":
         return self.op("Sub", other)
 
-    def __mul__(self, other: Any) -> "_Term":
+    def __mul__(self, other: "_Term | float") -> "_Term":
         return self.op("Mul", other)
 
-    def __truediv__(self, other: Any) -> "_Term":
+    def __truediv__(self, other: "_Term | float") -> "_Term":
         return self.op("Div", other)
 
     def __neg__(self) -> "_Term":
@@ -132,7 +134,7 @@ def spell_out_activation(node: ir.Node, edit: Editor, limit: Limit) -> None:
     selects = is_op(node, "IsInf", "Shrink")
     require(not selects or not limit.covers("Equal"), "it would take comparisons, refused too")
     require(edit.opset >= 11 or not is_op(node, "IsInf"), "Equal takes floats from opset 11")
-    result = _IDENTITIES[node.op_type](_Term(edit, x), lambda name: fact_of(node, name))
+    result = _IDENTITIES[node.op_type](_Term(edit, x), partial(attribute_or_default, node))
     edit.replace(node, result.value)
 
 
@@ -142,7 +144,7 @@ def drop_no_op(node: ir.Node, edit: Editor, limit: Limit) -> None:
     source = _passed_through(node)
     if source is None:
         return
-    unread = not any(use_count(value) or value.is_graph_output() for value in node.outputs[1:])
+    unread = not any(map(is_read, node.outputs[1:]))
     require(unread, "its other outputs are read")
     is_end = source.producer() is None or source.is_graph_output()
     if node.outputs[0].is_graph_output() and is_end:
@@ -159,19 +161,19 @@ def _passed_through(node: ir.Node) -> ir.Value | None:
     if is_op(node, "Cast"):
         return x if dtype_of(x) is not None and dtype_of(x) == dtype_of(result) else None
     if is_op(node, "ReduceMax", "ReduceMean", "ReduceMin", "ReduceProd", "ReduceSum"):
-        return x if reduced_axes(node) == [] else None
+        return x if Reduce.of(node).axes == () else None
     if is_op(node, "Where"):
         condition = constant(x)
         if condition is None or condition.all() != condition.any():
             return None
         x = node.inputs[1 if condition.all() else 2]
-    elif is_op(node, "Resize", "Upsample"):
-        scales = constant(optional_operand(node, 2 if len(node.inputs) > 2 else 1))
-        shifts = "tf_" in fact_of(node, "resize_mode")
-        if shifts or (scales is not None and (scales != 1).any()):
+    elif has_trait(node, Trait.RESIZES):
+        resize = Resize.of(node)
+        scales = None if resize.scales_index is None else constant(node.inputs[resize.scales_index])
+        if resize.moves_unscaled_axes or (scales is not None and (scales != 1).any()):
             return None
     elif is_op(node, "Pad", "Slice"):
-        return x if fact_of(node, "axes") == () else None
+        return x if axes_fact.axes(node) == () else None
     elif not is_op(node, "Expand", "Tile"):
         return None
     return x if dims(x) == dims(result) else None
@@ -189,7 +191,8 @@ def pair_operands(node: ir.Node, edit: Editor, limit: Limit) -> None:
         share = 1 / len(values) if is_op(node, "Mean") else 1
         if share != 1 and dtype_of(values[0]) == np.float16:
             # The sum could overflow where the mean does not.
-            values, share = [arithmetic(edit, "Mul", value, share) for value in values], 1
+            values = [arithmetic(edit, "Mul", value, share) for value in values]
+            share = 1
         result = reduce(lambda a, b: edit.op("Add", a, b), values)
         result = result if share == 1 else arithmetic(edit, "Mul", result, share)
     edit.replace(node, result)
@@ -220,10 +223,13 @@ def clip_by_extrema(node: ir.Node, edit: Editor, limit: Limit) -> None:
     """Clip(x, low, high)  →  Min(Max(x, low), high)"""
     require(edit.opset >= 8, "Max broadcasts from opset 8")
     result = operand(node, 0)
-    for index, op, bound in zip((1, 2), ("Max", "Min"), clip_bounds(node)):
-        if bound != (-inf if op == "Max" else inf):
-            other = node.inputs[index] if bound is None else typed_like(result, bound)
-            result = edit.op(op, result, other)
+    clip = Clip.of(node)
+    if clip.low != -inf:
+        low = node.inputs[1] if clip.low is None else typed_like(result, clip.low)
+        result = edit.op("Max", result, low)
+    if clip.high != inf:
+        high = node.inputs[2] if clip.high is None else typed_like(result, clip.high)
+        result = edit.op("Min", result, high)
     edit.replace(node, result)
 
 
@@ -243,8 +249,9 @@ def expand_constant(node: ir.Node, edit: Editor, limit: Limit) -> None:
     shape = dims(node.outputs[0])
     require_small(*shape)
     index = int(is_constant(node.inputs[1]))
-    inputs: list[Any] = list(node.inputs)
-    inputs[index] = np.broadcast_to(known(constant(inputs[index]), "an operand"), shape).copy()
+    data = known(constant(node.inputs[index]), "an operand")
+    inputs: list[Operand] = list(node.inputs)
+    inputs[index] = np.broadcast_to(data, shape).copy()
     edit.replace(node, edit.like(node, *inputs))
 
 

@@ -1,12 +1,12 @@
 """Matrix products in the forms that a target takes."""
 
-from collections import Counter
 from math import prod
 
 import numpy as np
 import onnx_ir as ir
 
 from tvm_ext.graph import Editor, attribute, constant, require, rule
+from tvm_ext.graph.ops import Einsum, Gemm, Recurrence
 from tvm_ext.graph.query import operand, optional_operand
 from tvm_ext.profiles import Limit
 
@@ -40,20 +40,22 @@ def _scaled(edit: Editor, value: ir.Value, factor: float) -> ir.Value:
 @rule("Gemm")
 def gemm_to_matmul(node: ir.Node, edit: Editor, limit: Limit) -> None:
     """Gemm(A, B, C)  →  MatMul(A, α · B) + β · C"""
+    gemm = Gemm.of(node)
     a, b = (
-        transposed(edit, operand(node, index), [1, 0] if attribute(node, flag) else [0, 1])
-        for index, flag in enumerate(("transA", "transB"))
+        transposed(edit, operand(node, index), [1, 0] if flipped else [0, 1])
+        for index, flipped in enumerate(gemm.transposes)
     )
-    alpha, beta = attribute(node, "alpha", 1.0), attribute(node, "beta", 1.0)
+    alpha = gemm.alpha
     if constant(b) is not None and alpha != 1 and float_type(b).itemsize >= 4:
-        b, alpha = _scaled(edit, b, alpha), 1
+        b = _scaled(edit, b, alpha)
+        alpha = 1
     elif abs(alpha) < 1 and float_type(a).itemsize < 4:
         # In half precision the product could overflow before it is scaled down.
-        a, alpha = _scaled(edit, a, alpha), 1
+        a = _scaled(edit, a, alpha)
+        alpha = 1
     result = _scaled(edit, edit.op("MatMul", a, b), alpha)
-    bias = optional_operand(node, 2)
-    if bias is not None and beta != 0:
-        result = edit.op("Add", result, _scaled(edit, bias, beta))
+    if gemm.bias is not None:
+        result = edit.op("Add", result, _scaled(edit, gemm.bias, gemm.beta))
     edit.replace(node, result)
 
 
@@ -80,7 +82,7 @@ def matmul_to_conv(node: ir.Node, edit: Editor, limit: Limit) -> None:
 def einsum_to_matmul(node: ir.Node, edit: Editor, limit: Limit) -> None:
     """Einsum  →  Transposes, sums and batched MatMuls, from left to right"""
     values = [operand(node, index) for index in range(len(node.inputs))]
-    terms, wanted = _parse(attribute(node, "equation"), [len(dims(value)) for value in values])
+    terms, wanted = _spelt_out(Einsum.of(node), [len(dims(value)) for value in values])
     require(all(len(set(term)) == len(term) for term in terms), "it takes a diagonal")
     sizes: dict[str, int] = {}
     for value, term in zip(values, terms):
@@ -109,17 +111,13 @@ def einsum_to_matmul(node: ir.Node, edit: Editor, limit: Limit) -> None:
     finish(edit, node, arranged(result, held, *wanted))
 
 
-def _parse(equation: str, ranks: list[int]) -> tuple[list[str], str]:
+def _spelt_out(einsum: Einsum, ranks: list[int]) -> tuple[list[str], str]:
     """Each operand's letters and the result's, with digits for the axes of an ellipsis."""
-    left, arrow, right = equation.replace(" ", "").partition("->")
-    terms = left.split(",")
+    terms = einsum.terms
     hidden = [rank - len(term.replace("...", "")) for term, rank in zip(terms, ranks)]
     digits = "0123456789"[: max(hidden)]
-    if not arrow:
-        counts = Counter(filter(str.isalpha, left))
-        right = "..." + "".join(sorted(letter for letter in counts if counts[letter] == 1))
     spelt = [term.replace("...", digits[len(digits) - n :]) for term, n in zip(terms, hidden)]
-    return spelt, right.replace("...", digits)
+    return spelt, einsum.result.replace("...", digits)
 
 
 @rule("RNN")
@@ -128,7 +126,8 @@ def unroll_rnn(node: ir.Node, edit: Editor, limit: Limit) -> None:
     x = operand(node, 0)
     steps, batch, _ = dims(x)
     require(steps <= _MOST_STEPS, f"it has more than {_MOST_STEPS} steps")
-    plain = optional_operand(node, 4) is None and not attribute(node, "layout")
+    course = Recurrence.of(node)
+    plain = optional_operand(node, 4) is None and not course.batch_first
     require(plain and "clip" not in node.attributes, "it has lengths, a clip or another layout")
     weights, recurrence = (known(constant(node.inputs[i]), "the weights") for i in (1, 2))
     given, first = optional_operand(node, 3), optional_operand(node, 5)
@@ -142,15 +141,15 @@ def unroll_rnn(node: ir.Node, edit: Editor, limit: Limit) -> None:
             bias = known(constant(given), "the bias")[side]
             driven = edit.op("Add", driven, bias[:hidden] + bias[hidden:])
         state = first and sliced(edit, first, {0: range(side, side + 1)})
-        matrix, states = edit.constant(recurrence[side].T.copy()), {}
-        backwards = side == 1 or attribute(node, "direction") == "reverse"
-        for step in range(steps)[:: -1 if backwards else 1]:
+        matrix = edit.constant(recurrence[side].T.copy())
+        states = {}
+        for step in reversed(range(steps)) if course.runs_backwards(side) else range(steps):
             total = sliced(edit, driven, {0: range(step, step + 1)})
             if state is not None:
                 total = edit.op("Add", total, edit.op("MatMul", state, matrix))
             state = states[step] = edit.op(activations[side], total)
         sequence = joined(edit, [states[step] for step in range(steps)], 0)
         sequences.append(reshaped(edit, sequence, (steps, 1, batch, hidden)))
-        finals.append(state)
+        finals.append(known(state, "the last state"))
     results = joined(edit, sequences, 1), joined(edit, finals, 0)
     edit.replace(node, *(new if old.name else None for old, new in zip(node.outputs, results)))

@@ -1,17 +1,17 @@
 """Slicing, gathering, padding and repeating in the forms that a target takes."""
 
 from math import prod
-from typing import Any
 
 import numpy as np
 import onnx_ir as ir
 
-from tvm_ext.graph import Editor, attribute, constant, dtype_of, require, rule
-from tvm_ext.graph.extents import block_shuffle, pad_widths, slice_ranges
+from tvm_ext.graph import Editor, constant, dtype_of, require, rule
+from tvm_ext.graph.ops import Pad, Slice, Trait, axis_of, block_shuffle, ops_with
 from tvm_ext.graph.query import operand, optional_operand
 from tvm_ext.profiles import Limit
 
 from ..drafting import (
+    Shape,
     around,
     dims,
     finish,
@@ -32,7 +32,7 @@ _WIDEST_CONCAT = 8
 
 def _parts(node: ir.Node) -> dict[int, range]:
     dims(node.outputs[0])
-    return known(slice_ranges(node), "the bounds")
+    return known(Slice.of(node).ranges, "the bounds")
 
 
 @rule("Slice")
@@ -84,7 +84,7 @@ def gather_by_slice(node: ir.Node, edit: Editor, limit: Limit) -> None:
     x, indices = operand(node, 0), constant(node.inputs[1])
     if indices is None or not indices.size:
         return
-    axis = attribute(node, "axis", 0) % len(dims(x))
+    axis = axis_of(node) % len(dims(x))
     size = dims(x)[axis]
     require(((indices >= -size) & (indices < size)).all(), "an index is out of range")
     flat = indices.ravel() % size
@@ -96,7 +96,7 @@ def gather_by_slice(node: ir.Node, edit: Editor, limit: Limit) -> None:
 def gather_rows(node: ir.Node, edit: Editor, limit: Limit) -> None:
     """Gather  →  a Gather of rows by a flat list of indices, between Transposes"""
     x, indices = operand(node, 0), operand(node, 1)
-    outer, size, inner = around(dims(x), attribute(node, "axis", 0))
+    outer, size, inner = around(dims(x), axis_of(node))
     rows = swapped(edit, reshaped(edit, x, (outer, size, inner)), 0, 1)
     picked = edit.op("Gather", rows, reshaped(edit, indices, [prod(dims(indices))]), axis=0)
     finish(edit, node, swapped(edit, picked, 0, 1))
@@ -108,17 +108,19 @@ def repeat_by_concat(node: ir.Node, edit: Editor, limit: Limit) -> None:
     x, result = operand(node, 0), dims(node.outputs[0])
     value = reshaped(edit, x, (1,) * (len(result) - len(dims(x))) + dims(x))
     for axis in reversed(range(len(result))):
-        count, odd = result[axis] // dims(value)[axis], []
+        count = result[axis] // dims(value)[axis]
+        odd = []
         while count > _WIDEST_CONCAT:
-            odd += [value] * (count % 2)
-            value, count = joined(edit, [value, value], axis), count // 2
+            if count % 2:
+                odd.append(value)
+            value = joined(edit, [value, value], axis)
+            count //= 2
         value = joined(edit, [value] * count + odd, axis)
     edit.replace(node, value)
 
 
 def _fill(node: ir.Node) -> np.ndarray:
-    given = optional_operand(node, 2)
-    fill = attribute(node, "value", 0) if given is None else known(constant(given), "the value")
+    fill = known(Pad.of(node).fill, "the value")
     return typed_like(operand(node, 0), fill).reshape(())
 
 
@@ -126,37 +128,47 @@ def _fill(node: ir.Node) -> np.ndarray:
 def pad_all_axes(node: ir.Node, edit: Editor, limit: Limit) -> None:
     """Pad(x, pads, axes)  →  Pad(x, pads for every axis)"""
     if optional_operand(node, 3) is not None:
-        widths, mode = known(pad_widths(node), "the pads"), attribute(node, "mode")
-        edit.replace(node, padded(edit, operand(node, 0), widths, mode, _fill(node)))
+        pad = Pad.of(node)
+        widths = known(pad.widths, "the pads")
+        edit.replace(node, padded(edit, operand(node, 0), widths, pad.stated_mode, _fill(node)))
 
 
 @rule("Pad")
 def pad_by_concat(node: ir.Node, edit: Editor, limit: Limit) -> None:
     """Pad  →  Concat with constants, or with Slices of the input"""
-    value, mode = operand(node, 0), attribute(node, "mode", "constant")
+    value = operand(node, 0)
+    pad = Pad.of(node)
     dims(node.outputs[0])
-    for axis, (before, after) in enumerate(known(pad_widths(node), "the pads")):
+    for axis, (before, after) in enumerate(known(pad.widths, "the pads")):
         kept = range(max(-before, 0), dims(value)[axis] + min(after, 0))
         require(kept, "it crops the whole input")
         value = sliced(edit, value, {axis: kept})
-        before, after, shape = max(before, 0), max(after, 0), dims(value)
-        pieces: list[Any] = []
-        if mode != "constant":
-            sources = np.pad(np.arange(len(kept)), (before, after), mode)
+        before, after = max(before, 0), max(after, 0)
+        if pad.mode == "constant":
+            shape = dims(value)
+            pieces = [
+                *_border(node, shape, axis, before),
+                value,
+                *_border(node, shape, axis, after),
+            ]
+            value = joined(edit, pieces, axis)
+        else:
+            sources = np.pad(np.arange(len(kept)), (before, after), pad.mode)
             runs = np.split(sources, np.flatnonzero(np.diff(sources) != 1) + 1)
-            pieces = [taken(edit, value, axis, run.tolist()) for run in runs]
-        for width in (before, None, after) if mode == "constant" else ():
-            if width is None:
-                pieces.append(value)
-            elif width:
-                block = (*shape[:axis], width, *shape[axis + 1 :])
-                require_small(*block)
-                pieces.append(np.full(block, _fill(node)))
-        value = joined(edit, pieces, axis)
+            value = joined(edit, [taken(edit, value, axis, run.tolist()) for run in runs], axis)
     edit.replace(node, value)
 
 
-@rule("Flatten", "Reshape", "Squeeze", "Unsqueeze")
+def _border(node: ir.Node, shape: Shape, axis: int, width: int) -> list[ir.Value | np.ndarray]:
+    """The constant that a Pad puts on one side of an axis, if it puts any."""
+    if not width:
+        return []
+    block = (*shape[:axis], width, *shape[axis + 1 :])
+    require_small(*block)
+    return [np.full(block, _fill(node))]
+
+
+@rule(*ops_with(Trait.RESHAPES))
 def view_to_reshape(node: ir.Node, edit: Editor, limit: Limit) -> None:
     """Unsqueeze, Squeeze or Flatten  →  Reshape to a constant shape"""
     edit.replace(node, edit.reshape(operand(node, 0), dims(node.outputs[0])))

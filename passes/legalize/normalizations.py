@@ -7,16 +7,18 @@ import numpy as np
 import onnx_ir as ir
 
 from tvm_ext.graph import Editor, attribute, is_op, require, rule
-from tvm_ext.graph.query import operand, optional_operand, use_count
+from tvm_ext.graph.ops import Reduce, Trait, axis_of, epsilon_of, ops_with
+from tvm_ext.graph.query import is_read, operand, optional_operand
 from tvm_ext.profiles import Limit
 
-from ..drafting import arithmetic, around, dims, float_type, reduced, reshaped, typed_like
+from ..drafting import arithmetic, around, dims, float_type, known, reduced, reshaped, typed_like
 
-_BY_GROUP = ("GroupNormalization", "InstanceNormalization")
+_BY_GROUP = ops_with(Trait.NORMALIZES | Trait.SPANS_IMAGE)
+_SCALE_PER_CHANNEL_SINCE = 21  # before it, a GroupNormalization has one for each group
 
 
 def _require_one_result(node: ir.Node) -> None:
-    read = any(use_count(value) or value.is_graph_output() for value in node.outputs[1:])
+    read = any(map(is_read, node.outputs[1:]))
     require(not read, "its statistics are read")
 
 
@@ -36,7 +38,7 @@ def _rows(node: ir.Node) -> tuple[int, int, int]:
     """The input's shape with each set of elements that is normalized together as one row."""
     shape = dims(node.inputs[0])
     if is_op(node, "LayerNormalization"):
-        return 1, *around(shape, attribute(node, "axis", -1), -1)[:2]
+        return 1, *around(shape, axis_of(node), -1)[:2]
     groups = attribute(node, "num_groups", shape[1])
     return shape[0], groups, prod(shape[1:]) // groups
 
@@ -45,13 +47,14 @@ def _scaled(edit: Editor, node: ir.Node, rows: ir.Value) -> ir.Value:
     """Give normalized rows the input's shape, then the node's scale and bias."""
     shape = dims(node.inputs[0])
     parameters = [optional_operand(node, index) for index in (1, 2)]
-    # Before opset 21, a GroupNormalization has one scale for each group.
-    per_group = is_op(node, "GroupNormalization") and edit.opset < 21
+    per_group = is_op(node, "GroupNormalization") and edit.opset < _SCALE_PER_CHANNEL_SINCE
     result = rows if per_group else reshaped(edit, rows, shape)
     for op, value in zip(("Mul", "Add"), parameters):
-        if value is not None and is_op(node, *_BY_GROUP):
+        if value is None:
+            continue
+        if is_op(node, *_BY_GROUP):
             value = reshaped(edit, value, (*dims(value), *[1] * (len(dims(result)) - 2)))
-        result = result if value is None else edit.op(op, result, value)
+        result = edit.op(op, result, value)
     return reshaped(edit, result, shape)
 
 
@@ -59,7 +62,8 @@ def _scaled(edit: Editor, node: ir.Node, rows: ir.Value) -> ir.Value:
 def normalize_by_layer_norm(node: ir.Node, edit: Editor, limit: Limit) -> None:
     """InstanceNormalization(x)  →  LayerNormalization over the last axis of Reshape(x)"""
     _require_one_result(node)
-    rows, epsilon = reshaped(edit, operand(node, 0), _rows(node)), attribute(node, "epsilon", 1e-5)
+    rows = reshaped(edit, operand(node, 0), _rows(node))
+    epsilon = epsilon_of(node)
     if edit.opset < 17:
         normal = _standardized(edit, rows, [2], epsilon)
     else:
@@ -68,16 +72,13 @@ def normalize_by_layer_norm(node: ir.Node, edit: Editor, limit: Limit) -> None:
     edit.replace(node, _scaled(edit, node, normal))
 
 
-@rule(
-    *("BatchNormalization", "LayerNormalization", "LpNormalization", "MeanVarianceNormalization"),
-    *("RMSNormalization", *_BY_GROUP),
-)
+@rule("BatchNormalization", *ops_with(Trait.NORMALIZES))
 def spell_out_normalization(node: ir.Node, edit: Editor, limit: Limit) -> None:
     """LayerNormalization(x)  →  (x − mean) / Sqrt(variance + ε) · scale + bias, and the like"""
     _require_one_result(node)
-    x, epsilon = operand(node, 0), attribute(node, "epsilon", 1e-5)
+    x = operand(node, 0)
+    epsilon = epsilon_of(node)
     rank = len(dims(x))
-    axis = attribute(node, "axis", -1) % rank
     if is_op(node, "BatchNormalization"):
         require(len(node.outputs) == 1, "it is in training mode")
         require(all(v and v.dtype == x.dtype for v in node.inputs), "its inputs differ in type")
@@ -90,22 +91,23 @@ def spell_out_normalization(node: ir.Node, edit: Editor, limit: Limit) -> None:
     elif is_op(node, "LpNormalization"):
         _require_wide(x)
         is_l1 = attribute(node, "p", 2) == 1
-        norm = reduced(edit, "ReduceL1" if is_l1 else "ReduceL2", x, [axis])
+        norm = reduced(edit, "ReduceL1" if is_l1 else "ReduceL2", x, [axis_of(node) % rank])
         # A row of zeros stays zero.
         result = edit.op("Div", x, arithmetic(edit, "Max", norm, np.finfo(float_type(x)).tiny))
     elif is_op(node, "RMSNormalization"):
         _require_wide(x)
-        power = reduced(edit, "ReduceMean", edit.op("Mul", x, x), range(axis, rank))
+        trailing = known(Reduce.of(node).axes, "the axes")
+        power = reduced(edit, "ReduceMean", edit.op("Mul", x, x), trailing)
         normal = edit.op("Div", x, edit.op("Sqrt", arithmetic(edit, "Add", power, epsilon)))
         result = edit.op("Mul", normal, node.inputs[1])
     elif is_op(node, "MeanVarianceNormalization"):
         _require_wide(x)
-        axes = [each % rank for each in attribute(node, "axes", [0, 2, 3]) or range(rank)]
+        axes = [each % rank for each in Reduce.of(node).stated_axes or range(rank)]
         centred = edit.op("Sub", x, reduced(edit, "ReduceMean", x, axes))
         spread = edit.op(
             "Sqrt", reduced(edit, "ReduceMean", edit.op("Mul", centred, centred), axes)
         )
-        guarded = arithmetic(edit, "Add", spread, attribute(node, "epsilon", 1e-9))
+        guarded = arithmetic(edit, "Add", spread, epsilon)
         result = edit.op("Div", centred, guarded)
     else:
         result = _scaled(

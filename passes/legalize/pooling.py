@@ -7,15 +7,16 @@ import numpy as np
 import onnx_ir as ir
 
 from tvm_ext.graph import Editor, attribute, require, rule
+from tvm_ext.graph.ops import Window
 from tvm_ext.graph.query import operand
 from tvm_ext.profiles import Limit
 
-from ..drafting import Window, arithmetic, float_type, mixed, require_small, taken
+from ..drafting import StaticWindow, arithmetic, float_type, mixed, require_small, taken
 
 
-def _window(node: ir.Node) -> Window:
+def _window(node: ir.Node) -> StaticWindow:
     require(len(node.outputs) == 1, "its indices are an output")
-    return Window(node)
+    return StaticWindow(node)
 
 
 @rule("AveragePool", "MaxPool")
@@ -27,7 +28,8 @@ def halve_pool(node: ir.Node, edit: Editor, limit: Limit) -> None:
         return
     if any(window.before + window.overhang()):
         return
-    value, twos = operand(node, 0), [2] * window.rank
+    value = operand(node, 0)
+    twos = [2] * window.rank
     halves = [size // 2 for size in window.kernel], [step // 2 for step in window.strides]
     for kernel, strides in ((twos, twos), halves):
         value = edit.op(node.op_type, value, kernel_shape=kernel, strides=strides)
@@ -63,7 +65,8 @@ def cascade_max_pool(node: ir.Node, edit: Editor, limit: Limit) -> None:
 @rule("MaxPool")
 def max_pool_by_taps(node: ir.Node, edit: Editor, limit: Limit) -> None:
     """MaxPool  →  the Max of one Slice or Gather for each tap, axis by axis"""
-    window, value = _window(node), operand(node, 0)
+    window = _window(node)
+    value = operand(node, 0)
     if edit.opset < 12:
         float_type(value)
     for axis, size in enumerate(window.sizes):
@@ -77,7 +80,7 @@ def max_pool_by_taps(node: ir.Node, edit: Editor, limit: Limit) -> None:
     edit.replace(node, value)
 
 
-def _summed(edit: Editor, value: ir.Value, window: Window, counts: str | None) -> ir.Value:
+def _summed(edit: Editor, value: ir.Value, window: StaticWindow, counts: str | None) -> ir.Value:
     """Window sums, divided by the number of "inside" or "padded" taps if `counts` says which."""
     for axis, size in enumerate(window.sizes):
         taps = window.taps(axis)
@@ -97,17 +100,19 @@ def _summed(edit: Editor, value: ir.Value, window: Window, counts: str | None) -
 @rule("AveragePool")
 def average_pool_by_matmul(node: ir.Node, edit: Editor, limit: Limit) -> None:
     """AveragePool  →  a MatMul by a constant band along each spatial axis"""
-    counts = "padded" if attribute(node, "count_include_pad") else "inside"
+    counts = "padded" if Window.of(node).count_include_pad else "inside"
     edit.replace(node, _summed(edit, operand(node, 0), _window(node), counts))
 
 
 @rule("LpPool")
 def lp_pool_by_average(node: ir.Node, edit: Editor, limit: Limit) -> None:
     """LpPool(x)  →  (n · AveragePool(|x|ᵖ))^(1/p)"""
-    window, x, p = _window(node), operand(node, 0), attribute(node, "p", 2)
+    window = _window(node)
+    x = operand(node, 0)
+    p = attribute(node, "p", 2)
     require(float_type(x).itemsize >= 4, "its powers could overflow in half precision")
     powers = arithmetic(edit, "Pow", edit.op("Abs", x), p)
-    if window.is_dilated or attribute(node, "ceil_mode"):
+    if window.is_dilated or Window.of(node).ceil_mode:
         total = _summed(edit, powers, window, None)
     else:
         mean = edit.op(
@@ -115,7 +120,7 @@ def lp_pool_by_average(node: ir.Node, edit: Editor, limit: Limit) -> None:
             powers,
             kernel_shape=window.kernel,
             strides=window.strides,
-            pads=window.before + window.after,
+            pads=window.pads,
             count_include_pad=1,
         )
         total = arithmetic(edit, "Mul", mean, prod(window.kernel))

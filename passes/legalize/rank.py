@@ -11,11 +11,10 @@ from math import prod
 import numpy as np
 import onnx_ir as ir
 
-from tvm_ext.graph import Declined, Editor, attribute, constant, is_op, require, rule
-from tvm_ext.graph.extents import pad_widths, reduced_axes, slice_ranges
-from tvm_ext.graph.query import operand, optional_operand, permutation_of
+from tvm_ext.graph import Declined, Editor, constant, require, rule
+from tvm_ext.graph.ops import Pad, Reduce, Slice, Trait, axis_of, has_trait, permutation_of
+from tvm_ext.graph.query import operand
 from tvm_ext.profiles import Limit
-from tvm_ext.profiles.facts import SOFTMAX_OPS
 
 from ..drafting import (
     Shape,
@@ -32,20 +31,9 @@ from ..drafting import (
     sliced,
     transposed,
 )
-from .axes import along_axes, working_axes
+from .axes import along_axes, sizes_around
 
-_POINTWISE = """Abs Acos Acosh Add And Asin Asinh Atan Atanh BitShift BitwiseAnd BitwiseNot
-    BitwiseOr BitwiseXor Cast Ceil Celu Clip Cos Cosh DequantizeLinear Div Elu Equal Erf Exp Floor
-    Gelu Greater GreaterOrEqual HardSigmoid HardSwish Identity IsInf IsNaN LeakyRelu Less
-    LessOrEqual Log Max Mean Min Mish Mod Mul Neg Not Or PRelu Pow QuantizeLinear Reciprocal Relu
-    Round Selu Shrink Sigmoid Sign Sin Sinh Softplus Softsign Sqrt Sub Sum Tan Tanh ThresholdedRelu
-    Where Xor""".split()  # noqa: SIM905
-_WITH_PARAMETERS = ("Clip", "DequantizeLinear", "QuantizeLinear")
-_ALONG_ONE_AXIS = (
-    *SOFTMAX_OPS,
-    *("ArgMax", "ArgMin", "Concat", "CumSum", "LayerNormalization", "LpNormalization"),
-    *("Split", "TopK"),
-)
+_LEAST_RANK = 4  # that a Transpose needs to move one block of axes
 _Lowering = Callable[[ir.Node, Editor, int], None]
 
 
@@ -57,17 +45,19 @@ def lower_rank(node: ir.Node, edit: Editor, limit: Limit) -> None:
         return
     bounds = [c.get("max") for name, c in limit.require.items() if isinstance(c, Mapping)]
     highest = int(min(filter(None, bounds), default=0))
-    require(highest >= 4, "the limit must allow a rank of at least 4")
+    require(highest >= _LEAST_RANK, f"the limit must allow a rank of at least {_LEAST_RANK}")
     lowering(node, edit, highest)
 
 
 def _lowering_of(node: ir.Node) -> _Lowering | None:
-    op = node.op_type
-    if op in _POINTWISE:
+    if node.op_type in _BY_OP:
+        return _BY_OP[node.op_type]
+    if has_trait(node, Trait.POINTWISE):
         return _pointwise
-    if op in _ALONG_ONE_AXIS:
+    if has_trait(node, Trait.ALONG_AXIS):
         return _one_axis
-    return _reduce if op.startswith("Reduce") else _BY_OP.get(op)
+    is_reduce = has_trait(node, Trait.REDUCES) and not has_trait(node, Trait.SPANS_IMAGE)
+    return _reduce if is_reduce else None
 
 
 def _runs(keys: Sequence[Hashable], skipped: Sequence[bool]) -> list[list[int]]:
@@ -122,10 +112,11 @@ def _expanded(edit: Editor, value: ir.Value, old: Shape, new: Sequence[int]) -> 
 
 
 def _pointwise(node: ir.Node, edit: Editor, highest: int) -> None:
-    count = 1 if is_op(node, *_WITH_PARAMETERS) else len(node.inputs)
+    count = len(node.inputs) if has_trait(node, Trait.BROADCASTS) else 1
     rest = node.inputs[count:]
     require(all(v is None or prod(dims(v)) == 1 for v in rest), "it is quantized per channel")
-    values, result = [operand(node, index) for index in range(count)], dims(node.outputs[0])
+    values = [operand(node, index) for index in range(count)]
+    result = dims(node.outputs[0])
     lowered = _broadcast_runs(edit, values, result, highest)
     if len(dims(lowered[0])) == 1:
         # One very long axis suits no accelerator, so keep the last one apart.
@@ -135,23 +126,22 @@ def _pointwise(node: ir.Node, edit: Editor, highest: int) -> None:
 
 
 def _one_axis(node: ir.Node, edit: Editor, highest: int) -> None:
-    first, last = working_axes(node)
-    is_last = around(dims(node.inputs[0]), first, last)[2] == 1
-
     def view(value: ir.Value) -> ir.Value:
-        return reshaped(edit, value, around(dims(value), first, last)[: 3 - is_last])
+        return reshaped(edit, value, sizes_around(value, node))
 
     finish(edit, node, *along_axes(node, edit, view, 1))
 
 
 def _reduce(node: ir.Node, edit: Editor, highest: int) -> None:
-    value, axes = operand(node, 0), known(reduced_axes(node), "the axes")
+    value = operand(node, 0)
+    axes = list(known(Reduce.of(node).axes, "the axes"))
     require(axes, "it reduces no axis")
     shape = dims(value)
     kept = [axis for axis in range(len(shape)) if axis not in axes]
     runs = _runs([a in axes for a in range(len(shape))], [s == 1 for s in shape])
     if len(runs) > highest or not any(run[0] in axes for run in runs):
-        value, runs = transposed(edit, value, kept + axes), [kept, axes]
+        value = transposed(edit, value, kept + axes)
+        runs = [kept, axes]
     along = [index for index, run in enumerate(runs) if run and run[0] in axes]
     view = reshaped(edit, value, _merged(shape, runs))
     finish(edit, node, reduced(edit, node.op_type, view, along))
@@ -169,7 +159,8 @@ def _transpose(node: ir.Node, edit: Editor, highest: int) -> None:
             placed = int(step[0] == 0)
             moved = step[placed]
             parts = blocks[:placed], blocks[placed:moved], [blocks[moved]], blocks[moved + 1 :]
-            blocks, step = [[a for block in part for a in block] for part in parts], [0, 2, 1, 3]
+            blocks = [[axis for block in part for axis in block] for part in parts]
+            step = [0, 2, 1, 3]
         value = edit.transpose(reshaped(edit, value, _merged(shape, blocks)), step)
         order = [axis for index in step for axis in blocks[index]]
     finish(edit, node, value)
@@ -193,17 +184,17 @@ def _axis_by_axis(
 
 def _slice(node: ir.Node, edit: Editor, highest: int) -> None:
     dims(node.outputs[0])
-    parts = known(slice_ranges(node), "the bounds")
+    parts = known(Slice.of(node).ranges, "the bounds")
     _axis_by_axis(node, edit, list(parts), lambda x, axis: sliced(edit, x, {1: parts[axis]}))
 
 
 def _pad(node: ir.Node, edit: Editor, highest: int) -> None:
-    widths, mode = known(pad_widths(node), "the pads"), attribute(node, "mode")
-    given = optional_operand(node, 2)
-    fill = attribute(node, "value") if given is None else known(constant(given), "the value")
+    given = Pad.of(node)
+    widths = known(given.widths, "the pads")
+    fill = known(given.fill, "the value") if given.states_fill else None
 
     def pad(view: ir.Value, axis: int) -> ir.Value:
-        return padded(edit, view, [(0, 0), widths[axis], (0, 0)], mode, fill)
+        return padded(edit, view, [(0, 0), widths[axis], (0, 0)], given.stated_mode, fill)
 
     _axis_by_axis(node, edit, [axis for axis, pair in enumerate(widths) if any(pair)], pad)
 
@@ -221,13 +212,13 @@ def _tile(node: ir.Node, edit: Editor, highest: int) -> None:
 
 def _gather(node: ir.Node, edit: Editor, highest: int) -> None:
     data, indices = operand(node, 0), operand(node, 1)
-    view = reshaped(edit, data, around(dims(data), attribute(node, "axis", 0)))
+    view = reshaped(edit, data, around(dims(data), axis_of(node)))
     flat = reshaped(edit, indices, [prod(dims(indices))])
     finish(edit, node, edit.op("Gather", view, flat, axis=1))
 
 
 def _gather_elements(node: ir.Node, edit: Editor, highest: int) -> None:
-    axis = attribute(node, "axis", 0)
+    axis = axis_of(node)
     values = operand(node, 0), operand(node, 1)
     data, indices = (around(dims(value), axis) for value in values)
     require(data[::2] == indices[::2], "the indices cover only part of the data")
@@ -271,6 +262,7 @@ _BY_OP: dict[str, _Lowering] = {
     "GlobalMaxPool": _per_channel,
     "GroupNormalization": _per_channel,
     "InstanceNormalization": _per_channel,
+    "LayerNormalization": _one_axis,
     "MatMul": _matmul,
     "Pad": _pad,
     "Reshape": _view,

@@ -18,7 +18,7 @@ from tvm_ext.graph import (
     sole_consumer,
     static_shape,
 )
-from tvm_ext.graph.extents import reduced_axes
+from tvm_ext.graph.ops import Reduce, Trait, ops_with
 from tvm_ext.graph.query import operand, optional_operand
 from tvm_ext.profiles import Limit
 
@@ -45,9 +45,9 @@ _ARITHMETIC = ("Add", "Clip", "Div", "Log", "Max", "Mul", "Pow", "Reciprocal", "
 
 
 def _axes(node: ir.Node) -> list[int]:
-    axes = known(reduced_axes(node), "the axes")
+    axes = known(Reduce.of(node).axes, "the axes")
     require(axes, "it reduces no axis")
-    return axes
+    return list(axes)
 
 
 @rule("GlobalAveragePool", "ReduceMean", "ReduceSum")
@@ -78,7 +78,8 @@ def reduce_by_matmul(node: ir.Node, edit: Editor, limit: Limit) -> None:
         terms = as_rows(x)
     result = edit.op("MatMul", terms, column)
     while reader := _scalar_step_after(node):
-        result, node = _applied(edit, reader, {node.outputs[0]: result}), reader
+        result = _applied(edit, reader, {node.outputs[0]: result})
+        node = reader
     finish(edit, node, result)
 
 
@@ -107,7 +108,9 @@ def _applied(edit: Editor, node: ir.Node, moved: dict[ir.Value, ir.Value]) -> ir
 )
 def spell_out_reduction(node: ir.Node, edit: Editor, limit: Limit) -> None:
     """ReduceL1(x)  →  ReduceSum(Abs(x)), and likewise the other compound reductions"""
-    x, op, keep = operand(node, 0), node.op_type, attribute(node, "keepdims", 1)
+    x = operand(node, 0)
+    op = node.op_type
+    keep = int(Reduce.of(node).keepdims)
     if op == "LogSoftmax":
         first, last = working_axes(node)
         axes = [axis + len(known(x.shape, "the rank")) for axis in range(first, last + 1)]
@@ -186,14 +189,15 @@ def product_by_halving(node: ir.Node, edit: Editor, limit: Limit) -> None:
 @rule("CumSum")
 def cumsum_by_matmul(node: ir.Node, edit: Editor, limit: Limit) -> None:
     """CumSum(x)  →  MatMul(x, a triangle of ones)"""
-    x, (axis, _) = operand(node, 0), working_axes(node)
+    x = operand(node, 0)
+    axis, _ = working_axes(node)
     size = dims(x)[axis]
     require_small(size, size)
     triangle = np.triu(np.ones((size, size), bool), attribute(node, "exclusive", 0))
     edit.replace(node, mixed(edit, x, axis, triangle.T if attribute(node, "reverse") else triangle))
 
 
-@rule("ArgMax", "ArgMin")
+@rule(*ops_with(Trait.SEARCHES))
 def first_index_of_reversed(node: ir.Node, edit: Editor, limit: Limit) -> None:
     """The last index of the maximum  →  n − 1 − the first index in the reversed tensor"""
     if attribute(node, "select_last_index"):
@@ -221,9 +225,8 @@ def triangle_by_mask(node: ir.Node, edit: Editor, limit: Limit) -> None:
     x, given = operand(node, 0), optional_operand(node, 1)
     offset = 0 if given is None else known(constant(given), "the diagonal").item()
     require_small(*dims(x)[-2:])
-    mask = (np.triu if attribute(node, "upper", 1) else np.tril)(
-        np.ones(dims(x)[-2:], bool), offset
-    )
+    triangle = np.triu if attribute(node, "upper", 1) else np.tril
+    mask = triangle(np.ones(dims(x)[-2:], bool), offset)
     zero = typed_like(x, 0)
     is_mask = zero.dtype == bool
     edit.replace(node, edit.op("And", x, mask) if is_mask else edit.op("Where", mask, x, zero))

@@ -4,16 +4,17 @@ A Resize is linear and treats each axis alone. So resizing an identity matrix gi
 along one axis, whatever the mode, and the rounding rules are never restated here.
 """
 
-from typing import Any
+from collections.abc import Sequence
 
 import numpy as np
 import onnx_ir as ir
 
-from tvm_ext.graph import Editor, attribute, constant, require, rule
+from tvm_ext.graph import Editor, require, rule
 from tvm_ext.graph.evaluate import evaluate
-from tvm_ext.graph.query import operand, optional_operand
+from tvm_ext.graph.ops import Resize, Trait, ops_with
+from tvm_ext.graph.query import operand
 from tvm_ext.profiles import Limit
-from tvm_ext.profiles.facts import fact_of
+from tvm_ext.profiles.facts.layers import resize_mode
 
 from ..drafting import dims, ints, known, mixed, require_small, taken
 
@@ -21,55 +22,62 @@ _REPEATING = "nearest/asymmetric/floor"
 
 
 def _scales(node: ir.Node) -> np.ndarray | None:
-    """One for each axis, or None if the node is given sizes."""
-    if "scales" in node.attributes:
-        return np.array(attribute(node, "scales"), np.float32)
-    if optional_operand(node, 3) is not None:
+    """The scale of each axis, or None if the node is given sizes."""
+    resize = Resize.of(node)
+    if resize.sizes is not None:
         return None
     scales = np.ones(len(dims(node.inputs[0])), np.float32)
-    given = known(constant(node.inputs[min(len(node.inputs) - 1, 2)]), "the scales")
-    scales[list(attribute(node, "axes", range(len(scales))))] = given
+    for axis, scale in known(resize.scales or None, "the scales").items():
+        scales[axis] = scale
     return scales
 
 
 def _matrices(node: ir.Node, edit: Editor) -> dict[int, np.ndarray]:
     """The [old size, new size] weights of each axis that changes."""
-    require("tf_crop" not in fact_of(node, "resize_mode"), "it crops")
-    policy = attribute(node, "keep_aspect_ratio_policy", "stretch")
-    require(policy == "stretch", "it keeps the aspect ratio")
-    scales, matrices = _scales(node), {}
+    resize = Resize.of(node)
+    require(not resize.crops, "it crops")
+    require(not resize.keeps_aspect_ratio, "it keeps the aspect ratio")
+    scales = _scales(node)
+    matrices = {}
     for axis, (old, new) in enumerate(zip(dims(node.inputs[0]), dims(node.outputs[0]))):
-        if old == new and (scales is None or scales[axis] == 1):
-            require("tf_half" not in fact_of(node, "resize_mode"), "it shifts every axis")
-            continue
-        require_small(old, max(old, new))
-        identity = np.eye(old, dtype=np.float32)[None, :, None]
-        factors = None if scales is None else np.array([1, 1, 1, scales[axis]], np.float32)
-        inputs: list[Any] = [identity, factors]
-        changes: dict[str, Any] = {"axes": None}
-        if "scales" in node.attributes:
-            inputs, changes = [identity], {"scales": np.asarray(factors).tolist()}
-        elif len(node.inputs) > 2:
-            empty = np.zeros(0, np.float32) if edit.opset < 13 else None
-            sizes = [empty, ints([1, old, 1, new])] if factors is None else [factors]
-            inputs = [identity, empty, *sizes]
-        probe = edit.node(node.op_type, inputs, {**node.attributes, **changes})
-        found = evaluate(probe, edit.opset)
-        edit.discard_drafts()
-        require(found is not None and found[0].size == old * new, "ONNX Runtime cannot run it")
-        matrices[axis] = known(found, "the weights")[0].reshape(old, new)
+        scale = None if scales is None else scales[axis]
+        if old == new and scale in (None, 1):
+            require(not resize.moves_unscaled_axes, "it shifts every axis")
+        else:
+            matrices[axis] = _matrix(node, edit, old, new, scale)
     return matrices
 
 
-def _resize(edit: Editor, x: ir.Value, scales: Any, **attributes: Any) -> ir.Value:
-    unused = np.zeros(0, np.float32) if edit.opset < 13 else None
+def _matrix(node: ir.Node, edit: Editor, old: int, new: int, scale: float | None) -> np.ndarray:
+    """Resize an identity matrix as the node does one axis: by `scale`, or else to `new`."""
+    require_small(old, max(old, new))
+    identity = np.eye(old, dtype=np.float32)[None, :, None]
+    factors = np.array([1, 1, 1, scale or 1], np.float32)
+    absent = Resize.absent_input(edit.opset)
+    index = Resize.of(node).scales_index
+    if index is None:
+        probe = edit.like(node, identity, scales=factors.tolist())
+    elif index == 1:
+        probe = edit.like(node, identity, factors)
+    elif scale is None:
+        probe = edit.like(node, identity, absent, absent, ints([1, old, 1, new]), axes=None)
+    else:
+        probe = edit.like(node, identity, absent, factors, axes=None)
+    found = evaluate(known(probe.producer(), "the probe"), edit.opset)
+    edit.discard_drafts()
+    require(found is not None and found[0].size == old * new, "ONNX Runtime cannot run it")
+    return known(found, "the weights")[0].reshape(old, new)
+
+
+def _resize(edit: Editor, x: ir.Value, scales: Sequence[float], **attributes: object) -> ir.Value:
+    unused = Resize.absent_input(edit.opset)
     return edit.op("Resize", x, unused, np.array(scales, np.float32), **attributes)
 
 
 @rule("Resize")
 def resize_by_repeating(node: ir.Node, edit: Editor, limit: Limit) -> None:
     """A Resize that repeats each element  →  nearest, asymmetric, floor"""
-    mode = fact_of(node, "resize_mode")
+    mode = resize_mode(node)
     if limit.allows("resize_mode", mode) or not limit.allows("resize_mode", _REPEATING):
         return
     x = operand(node, 0)
@@ -83,7 +91,7 @@ def resize_by_repeating(node: ir.Node, edit: Editor, limit: Limit) -> None:
         edit.replace(node, _resize(edit, x, factors, mode="nearest", **rounding))
 
 
-@rule("Resize", "Upsample")
+@rule(*ops_with(Trait.RESIZES))
 def resize_each_axis(node: ir.Node, edit: Editor, limit: Limit) -> None:
     """Resize  →  along each axis, a Gather if it picks elements and a MatMul if it blends them"""
     value = operand(node, 0)
@@ -98,11 +106,13 @@ def resize_each_axis(node: ir.Node, edit: Editor, limit: Limit) -> None:
 @rule("Resize")
 def resize_by_scales(node: ir.Node, edit: Editor, limit: Limit) -> None:
     """Resize(x, sizes)  →  Resize(x, scales)"""
-    if optional_operand(node, 3) is None:
+    resize = Resize.of(node)
+    if resize.sizes is None:
         return
-    require("tf_crop" not in fact_of(node, "resize_mode"), "it crops")
+    require(not resize.crops, "it crops")
     require("keep_aspect_ratio_policy" not in node.attributes, "it may keep the aspect ratio")
     old, new = np.array(dims(node.inputs[0])), np.array(dims(node.outputs[0]))
     scales = (new / old).astype(np.float32)
     require((scales.astype(np.float64) * old == new).all(), "no float is the exact scale")
-    edit.replace(node, _resize(edit, operand(node, 0), scales, **{**node.attributes, "axes": None}))
+    attributes = {**node.attributes, "axes": None}
+    edit.replace(node, _resize(edit, operand(node, 0), scales.tolist(), **attributes))

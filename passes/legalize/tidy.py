@@ -5,15 +5,19 @@ from collections.abc import Callable
 import onnx_ir as ir
 
 from tvm_ext.graph import Editor, Rule, producer, rule, static_shape
-from tvm_ext.graph.query import operand, permutation_of
+from tvm_ext.graph.ops import Trait, is_view, ops_with, permutation_of
+from tvm_ext.graph.query import operand
 
 from ..drafting import reshaped, transposed
 
-_VIEWS = ("Flatten", "Reshape", "Squeeze", "Unsqueeze")
+_VIEWS = ops_with(Trait.RESHAPES)
 
 
 def rules(may_go: Callable[[ir.Node], bool]) -> list[Rule]:
-    """A pair that is neither new nor at fault stays: it may be an earlier run's workaround."""
+    """The tidying rules. They cancel a pair only if `may_go` holds for one of the two.
+
+    A pair that is neither new nor at fault may be an earlier run's workaround.
+    """
     pairs = [each.bind(may_go=may_go) for each in (cancel_reshapes, cancel_transposes)]
     return [*pairs, transpose_to_reshape]
 
@@ -22,7 +26,8 @@ def rules(may_go: Callable[[ir.Node], bool]) -> list[Rule]:
 def cancel_reshapes(node: ir.Node, edit: Editor, may_go: Callable[[ir.Node], bool]) -> None:
     """Reshape(Reshape(x))  →  Reshape(x), or x if the shape is its own"""
     x, result = operand(node, 0), node.outputs[0]
-    shape, earlier = static_shape(result), producer(x, *_VIEWS)
+    shape = static_shape(result)
+    earlier = producer(x, *_VIEWS)
     if shape is None or 0 in shape or not (may_go(node) or (earlier and may_go(earlier))):
         return
     source = x if earlier is None else operand(earlier, 0)
@@ -54,8 +59,5 @@ def transpose_to_reshape(node: ir.Node, edit: Editor) -> None:
     """A Transpose that moves only axes of size 1  →  Reshape"""
     x = operand(node, 0)
     shape, perm = static_shape(x), permutation_of(node)
-    if shape is None or perm is None or 0 in shape:
-        return
-    long_axes = [axis for axis in perm if shape[axis] != 1]
-    if long_axes == sorted(long_axes):
+    if shape is not None and perm is not None and 0 not in shape and is_view(node):
         edit.replace(node, reshaped(edit, x, [shape[axis] for axis in perm]))

@@ -3,12 +3,13 @@
 import math
 from dataclasses import dataclass
 from functools import cache
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import onnx_ir as ir
 
 from tvm_ext.graph import Declined, Editor, attribute, constant, dtype_of, is_op, require
+from tvm_ext.graph.ops import epsilon_of
 from tvm_ext.graph.query import is_constant, operand
 
 STEP_OPS = ("Add", "Sub", "Mul", "Div", "Neg", "BatchNormalization")
@@ -19,7 +20,9 @@ _LARGEST_MEAN = 1024
 LARGEST_OFFSET = 16
 
 
-class Precision(NamedTuple):
+class FloatLimits(NamedTuple):
+    """The range of a floating-point type."""
+
     largest: float
     smallest: float  # with a full mantissa
     # Adding more than this to a value near 1 costs it half of its digits.
@@ -27,11 +30,11 @@ class Precision(NamedTuple):
 
 
 @cache
-def precision(dtype: np.dtype) -> Precision:
+def precision(dtype: np.dtype) -> FloatLimits:
     if dtype.name == "bfloat16":
-        return Precision(3.38e38, 2.0**-126, 2.0**3.5)
+        return FloatLimits(3.38e38, 2.0**-126, 2.0**3.5)
     info = np.finfo(dtype)
-    return Precision(float(info.max), float(info.tiny), 2.0 ** (info.nmant / 2))
+    return FloatLimits(float(info.max), float(info.tiny), 2.0 ** (info.nmant / 2))
 
 
 def is_float(dtype: np.dtype) -> bool:
@@ -72,11 +75,14 @@ def require_small_mean(size: float, dtype: np.dtype) -> None:
 
 @dataclass(frozen=True)
 class Affine:
-    """Floats are held as float64 and rounded once. Integers wrap in their own type, exactly."""
+    """The map x·scale + shift.
+
+    Floats are held as float64 and rounded once. Integers wrap in their own type, exactly.
+    """
 
     dtype: np.dtype
-    scale: Any = None  # an array that broadcasts to x, or None for 1
-    shift: Any = None  # likewise, or None for 0
+    scale: np.ndarray | None = None  # broadcasts to x; None for 1
+    shift: np.ndarray | None = None  # likewise; None for 0
     # The largest addend that is now rounded in another place, in units of the result.
     moved: float = 0
 
@@ -87,9 +93,9 @@ class Affine:
     @property
     def cost(self) -> int:
         """The ops that `emit` writes."""
-        if self.scale is None or self.shift is None:
-            return (self.scale is not None) + (self.shift is not None)
-        return 1 if self.negates else 2
+        if self.scale is None and self.shift is None:
+            return 0
+        return 1 if self.scale is None or self.shift is None or self.negates else 2
 
     @property
     def size(self) -> int:
@@ -109,12 +115,12 @@ class Affine:
             shift = _combine(np.add, carried, after.shift)
         if not is_float(self.dtype):
             return Affine(self.dtype, scale, shift).trimmed()
-        if scale is not self.scale:
+        if scale is not None and scale is not self.scale:
             require_fits(scale, self.dtype)
         if shift is not None and shift is not self.shift:
             require_fits(shift, self.dtype)
         moved = self.moved if after.scale is None else self.moved * largest_of(after.scale)
-        if carried is not None:
+        if carried is not None and shift is not None:
             moved = max(moved, self._moved_by(after, carried, shift))
             require_small_mean(moved, self.dtype)
         return Affine(self.dtype, scale, shift, moved).trimmed()
@@ -138,15 +144,16 @@ class Affine:
         return largest_of(carried)
 
     def emit(self, x: ir.Value, edit: Editor) -> ir.Value:
+        shift = None if self.shift is None else self.shift.astype(self.dtype)
         if self.negates:
-            return edit.op("Neg", x) if self.shift is None else edit.op("Sub", self._shift, x)
+            return edit.op("Neg", x) if shift is None else edit.op("Sub", shift, x)
         if self.scale is not None:
             x = edit.op("Mul", x, self.scale.astype(self.dtype))
-        return x if self.shift is None else edit.op("Add", x, self._shift)
+        return x if shift is None else edit.op("Add", x, shift)
 
-    @property
-    def _shift(self) -> np.ndarray:
-        return self.shift.astype(self.dtype)
+    def negated(self) -> "Affine":
+        """The map that subtracts what this one, which has no scale, adds."""
+        return Affine(self.dtype, None, None if self.shift is None else -self.shift)
 
 
 def _is_all(data: np.ndarray, number: int) -> bool:
@@ -154,7 +161,9 @@ def _is_all(data: np.ndarray, number: int) -> bool:
     return data.item(0) == number and bool((data == number).all())
 
 
-def _combine(function: np.ufunc, first: Any, second: Any) -> Any:
+def _combine(
+    function: np.ufunc, first: np.ndarray | None, second: np.ndarray | None
+) -> np.ndarray | None:
     if first is None or second is None:
         return second if first is None else first
     if first.shape != second.shape:
@@ -163,7 +172,7 @@ def _combine(function: np.ufunc, first: Any, second: Any) -> Any:
     return np.asarray(function(first, second))
 
 
-class Step(NamedTuple):
+class AffineStep(NamedTuple):
     """A node that computes `affine` of `x`, keeping its shape."""
 
     x: ir.Value
@@ -171,7 +180,7 @@ class Step(NamedTuple):
     cost: int
 
 
-def step_of(node: ir.Node | None) -> Step | None:
+def step_of(node: ir.Node | None) -> AffineStep | None:
     """The node as a step, or None. Declines where the node looks like one but is not."""
     if node is None or not is_op(node, *STEP_OPS):
         return None
@@ -184,7 +193,7 @@ def step_of(node: ir.Node | None) -> Step | None:
     return step
 
 
-def _arithmetic(node: ir.Node) -> Step | None:
+def _arithmetic(node: ir.Node) -> AffineStep | None:
     x, other = operand(node, 0), node.inputs[-1]
     swapped = is_constant(x)
     if swapped:
@@ -194,7 +203,7 @@ def _arithmetic(node: ir.Node) -> Step | None:
         return None
     wide = np.dtype(np.float64) if is_float(dtype) else dtype
     if node.op_type == "Neg":
-        return Step(x, Affine(dtype, np.array(-1).astype(wide)), 1)
+        return AffineStep(x, Affine(dtype, np.array(-1).astype(wide)), 1)
     data = constant(other)
     if data is None or "axis" in node.attributes or not keeps_shape(x, data.shape):
         return None
@@ -214,29 +223,31 @@ def _arithmetic(node: ir.Node) -> Step | None:
         require(is_float(dtype) or (data == 1).all(), "integer division truncates")
         require(data.all(), "a divisor is zero")
         affine = Affine(dtype, np.asarray(1 / data).astype(wide))
-    return Step(x, affine.trimmed(), 1)
+    return AffineStep(x, affine.trimmed(), 1)
 
 
-def maybe_step(node: ir.Node | None) -> Step | None:
+def maybe_step(node: ir.Node | None) -> AffineStep | None:
     try:
         return step_of(node)
     except Declined:
         return None
 
 
-def _batch_norm(node: ir.Node) -> Step | None:
+def _batch_norm(node: ir.Node) -> AffineStep | None:
     x, dtype = operand(node, 0), dtype_of(node.inputs[0])
-    given: list[Any] = [constant(value) for value in node.inputs[1:]]
+    given = [data for data in map(constant, node.inputs[1:]) if data is not None]
     if dtype is None or x.shape is None or len(x.shape) < 2:
         return None
-    if any(each is None or each.shape != (x.shape[1],) or not each.size for each in given):
+    if len(given) < len(node.inputs) - 1:
+        return None
+    if any(each.shape != (x.shape[1],) or not each.size for each in given):
         return None
     training = attribute(node, "training_mode", 0) or any(v.name for v in node.outputs[1:])
     require(not training, "the BatchNormalization is in training mode")
     shape = (-1,) + (1,) * (len(x.shape) - 2)
     gamma, beta, mean, variance = (each.astype(np.float64).reshape(shape) for each in given)
     with np.errstate(all="ignore"):
-        scale = gamma / np.sqrt(variance + attribute(node, "epsilon", 1e-5))
+        scale = gamma / np.sqrt(variance + epsilon_of(node))
         shift = beta - mean * scale
     require_fits(scale, dtype)
     require_fits(shift, dtype)
@@ -244,12 +255,14 @@ def _batch_norm(node: ir.Node) -> Step | None:
         largest_of(mean * scale) <= precision(dtype).large_addend,
         "a large mean cancels against the value, which must happen before scaling",
     )
-    return Step(x, Affine(dtype, scale, shift).trimmed(), 2)
+    return AffineStep(x, Affine(dtype, scale, shift).trimmed(), 2)
 
 
 def keeps_shape(x: ir.Value, shape: tuple[int, ...]) -> bool:
     """Whether broadcasting against a constant of this shape leaves x's shape as it is."""
-    if not shape or x.shape is None or len(shape) > len(x.shape):
-        return not shape
+    if not shape:
+        return True
+    if x.shape is None or len(shape) > len(x.shape):
+        return False
     dims = zip(reversed(shape), reversed(x.shape.dims))
     return 0 not in shape and all(size == 1 or size == dim for size, dim in dims)

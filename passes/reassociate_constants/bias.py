@@ -10,6 +10,7 @@ from tvm_ext.graph import (
     rank_of,
     rule,
 )
+from tvm_ext.graph.ops import Trait, ops_with
 from tvm_ext.graph.query import is_constant, operand, optional_operand
 
 from .affine import maybe_step
@@ -20,7 +21,7 @@ from .linear import along, linear_of
 _GEMM_TYPES = (ir.DataType.FLOAT, ir.DataType.FLOAT16, ir.DataType.DOUBLE)
 
 
-@rule("Conv", "ConvTranspose", "Gemm", "MatMul")
+@rule(*ops_with(Trait.LINEAR))
 def attach_bias(node: ir.Node, edit: Editor) -> None:
     """Conv(x, W) + b  →  Conv(x, W, b);  MatMul(x, W) + b  →  Gemm(x, W, b) for matrices"""
     # Relay and Relax would split the bias off again.

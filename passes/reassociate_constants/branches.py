@@ -71,7 +71,7 @@ def _has_headroom(dtype: np.dtype) -> bool:
 def _scaled(value: ir.Value, by: Affine, edit: Editor, depth: int) -> Plan | None:
     """How to compute `value·by.scale` with no more ops than `value` takes, if there is a way."""
     node = _own_producer(value)
-    if node is None or depth == 0 or not keeps_shape(value, by.scale.shape):
+    if node is None or depth == 0 or not keeps_shape(value, _scale_of(by).shape):
         return None
     try:
         return _scaled_node(node, by, edit, depth - 1)
@@ -79,11 +79,17 @@ def _scaled(value: ir.Value, by: Affine, edit: Editor, depth: int) -> Plan | Non
         return None
 
 
+def _scale_of(by: Affine) -> np.ndarray:
+    assert by.scale is not None
+    return by.scale
+
+
 def _then(plan: Plan | None, finish: Callable[[ir.Value], ir.Value]) -> Plan | None:
     return None if plan is None else lambda: finish(plan())
 
 
 def _scaled_node(node: ir.Node, by: Affine, edit: Editor, depth: int) -> Plan | None:
+    scale = _scale_of(by)
     if step := maybe_step(node):
         merged = step.affine.then(by)
         if merged.moved:
@@ -96,14 +102,14 @@ def _scaled_node(node: ir.Node, by: Affine, edit: Editor, depth: int) -> Plan | 
         return _then(inner, lambda x: Affine(by.dtype, None, merged.shift).emit(x, edit))
     linear = linear_of(node)
     if linear is not None and is_constant(linear.weights):
-        linear.require_scalable(by.scale, linear.output_axis)
+        linear.require_scalable(scale, linear.output_axis)
         after = linear.bias.then(by)
         require_plain_bias(after)
         return lambda: linear.emit(linear.x, edit, after)
     if is_movement(node):
         inner = _scaled(operand(node, 0), carry(by, node, forward=False), edit, depth)
         return _then(inner, lambda x: replay(x, [node], edit))
-    if is_op(node, "Relu", "LeakyRelu") and (by.scale > 0).all():
+    if is_op(node, "Relu", "LeakyRelu") and (scale > 0).all():
         inner = _scaled(operand(node, 0), by, edit, depth)
         return _then(inner, lambda x: edit.like(node, x))
     inputs = [value for value in node.inputs if value is not None]
@@ -112,7 +118,7 @@ def _scaled_node(node: ir.Node, by: Affine, edit: Editor, depth: int) -> Plan | 
         if len(plans) == len(inputs):
             return lambda: edit.like(node, *(plan() for plan in plans))
     is_product = len(inputs) == 2 and _joins_branches(node, "MatMul", "Gemm")
-    if _joins_branches(node, "Mul") or (is_product and by.scale.ndim == 0):
+    if _joins_branches(node, "Mul") or (is_product and scale.ndim == 0):
         left, right = inputs
         if first := _scaled(left, by, edit, depth):
             return lambda: edit.like(node, first(), right)
@@ -132,7 +138,7 @@ def factor_out_scale(node: ir.Node, edit: Editor) -> None:
     left, right = map(maybe_step, sources)
     if left is None or right is None or left.affine.scale is None:
         return
-    if np.array_equal(left.affine.scale, right.affine.scale):
+    if right.affine.scale is not None and np.array_equal(left.affine.scale, right.affine.scale):
         require(not is_half(left.affine.dtype), "the unscaled sum may overflow 16 bits")
         require_tolerant_readers(node.outputs[0])
         edit.replace(node, left.affine.emit(edit.like(node, left.x, right.x), edit))
@@ -220,11 +226,11 @@ def gather_addends(node: ir.Node, edit: Editor) -> None:
             sums.append(source)
         elif found := _addend(source):
             skipped[value], addend = found
-            addends.append(addend if sign > 0 else Affine(addend.dtype, None, -addend.shift))
+            addends.append(addend if sign > 0 else addend.negated())
             terms.append((skipped[value], sign))
         elif biased is None and sign > 0 and len(source.inputs) > 2:
             biased = linear_of(source)
-    if not sums or len(addends) + (biased is not None) < 2:
+    if not sums or len(addends) < (2 if biased is None else 1):
         return
 
     total = _total(addends, result)

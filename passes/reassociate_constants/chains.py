@@ -7,6 +7,7 @@ import numpy as np
 import onnx_ir as ir
 
 from tvm_ext.graph import Declined, Editor, producer, require, rule, sole_consumer
+from tvm_ext.graph.ops import Trait, ops_with
 from tvm_ext.graph.query import is_constant
 
 from .affine import (
@@ -21,7 +22,7 @@ from .affine import (
     require_fits,
     step_of,
 )
-from .linear import LINEAR_OPS, Linear, along, linear_of
+from .linear import Linear, along, linear_of
 from .movement import carry, is_movement, replay
 from .readers import require_no_pole, require_tolerant_readers
 
@@ -32,9 +33,13 @@ _LARGEST_INPUT_OFFSET = 256
 _MOST_COLOURS = 4
 # A sum rounds every term, so it loses about this much more to a mean than one addition does.
 _SUM_ROUNDINGS = 4
+# A bias stays this many times below the size at which a term of 1 would be rounded away.
+_BIAS_HEADROOM = 16
 
 
 class Chain(NamedTuple):
+    """Nodes in a row, which compute `end` as one affine map and some movements."""
+
     affine: Affine
     movements: tuple[ir.Node, ...]
     end: ir.Value
@@ -55,12 +60,13 @@ def _extend(chain: Chain, edit: Editor, sink: bool, budget: int = 0) -> Iterator
     while (node := next_node(chain.end, edit)) is not None:
         affine, movements, _, cost, adds_later = chain
         if is_movement(node) and len(movements) < _MOST_MOVEMENTS:
-            affine = carry(affine, node, True, budget) if sink else affine
+            affine = carry(affine, node, forward=True, budget=budget) if sink else affine
             chain = Chain(affine, (*movements, node), node.outputs[0], cost, adds_later)
         elif step := step_of(node):
             after = step.affine
-            for movement in () if sink else reversed(movements):
-                after = carry(after, movement, False, affine.size)
+            if not sink:
+                for movement in reversed(movements):
+                    after = carry(after, movement, forward=False, budget=affine.size)
             adds_later = adds_later or after.shift is not None
             cost += step.cost
             chain = Chain(affine.then(after), movements, node.outputs[0], cost, adds_later)
@@ -101,7 +107,7 @@ def merge_chain(node: ir.Node, edit: Editor) -> None:
         raise obstacle
 
 
-@rule(*LINEAR_OPS)
+@rule(*ops_with(Trait.LINEAR))
 def fold_into_producer(node: ir.Node, edit: Editor) -> None:
     """(W∗x + b)·s + t  →  (s·W)∗x + (s·b + t)"""
     reader = next_node(node.outputs[0], edit)
@@ -117,13 +123,14 @@ def fold_into_producer(node: ir.Node, edit: Editor) -> None:
             scale, shift = chain.affine.scale, chain.affine.shift
             if scale is not None:
                 linear.require_scalable(scale, linear.output_axis)
-            if chain.cost - (shift is not None) > saving:
+            cost_after = 0 if shift is None else 1
+            if chain.cost - cost_after > saving:
                 require_tolerant_readers(chain.end)
                 require_plain_bias(chain.affine)
                 # The sum is rounded at the size of its addends anyway, so no later scale matters.
                 if chain.affine.moved:
                     require_no_pole(chain.end)
-                best, saving = chain, chain.cost - (shift is not None)
+                best, saving = chain, chain.cost - cost_after
     except Declined:
         if not saving:
             raise
@@ -133,9 +140,9 @@ def fold_into_producer(node: ir.Node, edit: Editor) -> None:
 
 
 def require_plain_bias(affine: Affine) -> None:
-    """A kernel may add the bias first, and a huge one would then round every partial sum."""
+    """Decline a huge bias. A kernel may add it first, and it would round every partial sum."""
     if affine.shift is not None:
-        limit = precision(affine.dtype).large_addend ** 2 / 16
+        limit = precision(affine.dtype).large_addend ** 2 / _BIAS_HEADROOM
         require(np.abs(affine.shift).max() < limit, "the addend is too large to be a bias")
 
 
@@ -146,8 +153,8 @@ def fold_into_consumer(node: ir.Node, edit: Editor) -> None:
     step = None if linear is None else step_of(node)
     if linear is None or step is None or not is_constant(linear.weights):
         return
-    chain = Chain(step.affine, (), node.outputs[0], step.cost)
-    *_, chain = chain, *_extend(chain, edit, sink=True, budget=linear.inputs)
+    start = Chain(step.affine, (), node.outputs[0], step.cost)
+    chain = [start, *_extend(start, edit, sink=True, budget=linear.inputs)][-1]
     if chain.end is not linear.x:
         return
     require_outside_gelu(step.x)
@@ -156,10 +163,11 @@ def fold_into_consumer(node: ir.Node, edit: Editor) -> None:
         linear.require_scalable(scale, linear.input_axis)
         _require_no_mean_before(step.x, step.affine)
     require_tolerant_readers(linear.node.outputs[0])
-    bias, left = linear.bias, None
+    bias = linear.bias
+    left = None
     if shift is not None:
         try:
-            bias = _bias_with(linear, chain.affine, edit)
+            bias = _bias_with(linear, shift, scale, edit)
         except Declined:
             if scale is None or chain.cost < 2 or not scale.all() or _may_have_spread(chain):
                 raise
@@ -175,7 +183,7 @@ def fold_into_consumer(node: ir.Node, edit: Editor) -> None:
 
 
 def _require_no_mean_before(x: ir.Value, scaling: Affine) -> None:
-    """Once the scale is in the weights, nothing would tell that the mean has to stay."""
+    """Decline after a large mean: with the scale in the weights, nothing would keep it there."""
     before = maybe_step(x.producer())
     if before is not None and before.affine.shift is not None:
         size = largest_of(before.affine.shift) * largest_of(scaling.scale)
@@ -201,13 +209,15 @@ def _linear_after(value: ir.Value, edit: Editor) -> Linear | None:
     return None
 
 
-def _bias_with(linear: Linear, before: Affine, edit: Editor) -> Affine:
-    """The bias that stands for adding `before.shift` to the input."""
+def _bias_with(
+    linear: Linear, addend: np.ndarray, scale: np.ndarray | None, edit: Editor
+) -> Affine:
+    """The bias that stands for adding `addend` to the input, after it was multiplied by `scale`."""
     require(linear.sees_whole_input, "the border is padded with zeros, which take no addend")
-    shift = along(before.shift, linear.input_axis)
+    shift = along(addend, linear.input_axis)
     if shift is None:
         raise Declined("the addend varies along more than the channels")
-    unit = 1 if before.scale is None else largest_of(before.scale)
+    unit = 1 if scale is None else largest_of(scale)
     is_image = linear.node.op_type == "Conv" and linear.inputs <= _MOST_COLOURS
     limit = min(_LARGEST_INPUT_OFFSET, largest_mean(linear.dtype)) * unit
     require(
@@ -224,9 +234,11 @@ def _bias_with(linear: Linear, before: Affine, edit: Editor) -> Affine:
 
 
 def require_outside_gelu(value: ir.Value) -> None:
-    """Vendor tools take Erf only inside a whole GELU, so its 0.5 has to stay."""
+    """Decline to move the 0.5 of a GELU, since vendor tools take Erf only inside a whole one."""
     product = producer(value, "Mul")
-    for factor in product.inputs if product else ():
+    if product is None:
+        return
+    for factor in product.inputs:
         gate = producer(factor, "Add")
         if gate is not None and any(producer(term, "Erf") for term in gate.inputs):
             raise Declined("the scale belongs to a GELU, which converters match whole")

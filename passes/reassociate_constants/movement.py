@@ -2,21 +2,20 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 import onnx_ir as ir
 
 from tvm_ext.graph import Declined, Editor, is_op, require, static_shape
-from tvm_ext.graph.evaluate import RESHAPING_OPS
-from tvm_ext.graph.query import is_constant, permutation_of
+from tvm_ext.graph.ops import Trait, has_trait, permutation_of
+from tvm_ext.graph.query import is_constant
 
 from .affine import Affine
 
 
 def is_movement(node: ir.Node | None) -> bool:
     """Whether the node only moves its first input's elements, in a way fixed before the run."""
-    if node is None or not is_op(node, "Transpose", *RESHAPING_OPS):
+    if node is None or not (is_op(node, "Transpose") or has_trait(node, Trait.RESHAPES)):
         return False
     return all(value is None or is_constant(value) for value in node.inputs[1:])
 
@@ -35,7 +34,7 @@ def replay(x: ir.Value, nodes: Sequence[ir.Node], edit: Editor) -> ir.Value:
     return x
 
 
-def _carry(data: Any, node: ir.Node, forward: bool, budget: int) -> Any:
+def _carry(data: np.ndarray | None, node: ir.Node, forward: bool, budget: int) -> np.ndarray | None:
     if data is None or data.size == 1:
         return None if data is None else data.reshape(())
     if node.op_type == "Transpose":

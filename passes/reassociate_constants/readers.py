@@ -5,12 +5,14 @@ from collections.abc import Iterator
 import numpy as np
 import onnx_ir as ir
 
-from tvm_ext.graph import attribute, constant, dtype_of, is_op, require
+from tvm_ext.graph import attribute, dtype_of, is_op, require
+from tvm_ext.graph.ops import Trait, has_trait, is_steep_at_zero, ops_with
 
 from .affine import is_float, maybe_step, require_small_mean
 from .movement import is_movement
 
-_EXACT_READERS = ("Floor", "Ceil", "Round", "Equal", "Mod")
+# Sign jumps only at zero, which makes it a pole.
+_EXACT_READERS = ops_with(Trait.ROUNDS | Trait.POINTWISE) - {"Sign"} | {"Equal", "Mod"}
 # Ops that hand on an error in their input at about the size that it has.
 _PASSING_OPS = (
     *("Add", "Sub", "Sum", "Mul", "Relu", "LeakyRelu", "Abs", "Clip", "Max", "Min"),
@@ -40,20 +42,14 @@ def require_tolerant_readers(value: ir.Value, moved: float = 0) -> None:
 
 
 def require_no_pole(value: ir.Value) -> None:
-    """Decline if the value reaches an op whose slope has no bound near zero."""
+    """Decline if the value reaches a pointwise op whose slope has no bound near zero."""
     for each, _ in _values_ahead(value):
         for reader, index in each.uses():
+            has_pole = has_trait(reader, Trait.POINTWISE) and is_steep_at_zero(reader, index)
             require(
-                not _has_pole(reader, index),
+                not has_pole,
                 f"the {reader.op_type} that follows needs every digit of a value near zero",
             )
-
-
-def _has_pole(node: ir.Node, index: int) -> bool:
-    if is_op(node, "Pow") and index == 0:
-        exponent = constant(node.inputs[1])
-        return exponent is None or bool((exponent < 1).any())
-    return is_op(node, "Log", "Sqrt", "Reciprocal", "Sign") or (is_op(node, "Div") and index == 1)
 
 
 def _values_ahead(value: ir.Value) -> Iterator[tuple[ir.Value, float]]:

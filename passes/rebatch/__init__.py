@@ -24,7 +24,10 @@ __all__ = ["Position", "Rebatched", "State", "rebatch", "rebatch_model"]
 
 
 def rebatch(batch: Batch, axes: Axes | None = None, expose_states: bool = False) -> GraphPass:
-    """The pass. `batch` is a size or a name; an axis of None marks an input that samples share."""
+    """The pass that changes a graph's batch.
+
+    `batch` is a size or a name. In `axes`, None marks an input that all samples share.
+    """
     check_batch(batch, expose_states)
 
     def run(graph: ir.Graph) -> bool:
@@ -48,6 +51,8 @@ def _has_batch(graph: ir.Graph, axes: Axes, batch: Batch) -> bool:
 
 @dataclass(frozen=True)
 class Rebatched:
+    """A model with another batch, and where that lies in each input and output."""
+
     model: ir.Model
     inputs: dict[str, Position]
     outputs: dict[str, Position]

@@ -106,7 +106,8 @@ def _describe(value: ir.Value) -> str:
 
 
 def _ask(graph: ir.Graph, value: ir.Value, fitting: list[int]) -> TvmExtError:
-    shape, obstacle = _shape(value), ""
+    shape = _shape(value)
+    obstacle = ""
     # Only an example for the message: a size of 1 if one fits, else the first axis.
     likely = min(fitting or [0], key=lambda axis: shape[axis] != 1)
     if fitting:

@@ -12,7 +12,7 @@ from tvm_ext.report import Event, record
 
 from ..simplify import folding
 from .axes import batch_axes, fed_inputs
-from .follow import Place
+from .follow import BatchPlace
 from .single import bind_to_one, shrink_to_one, split_samples, work_out_shapes
 from .sizes import read_shape, symbol
 from .spell_out import spell_out
@@ -25,12 +25,14 @@ Axes = Mapping[str, int | None]
 
 @dataclass(frozen=True)
 class Change:
+    """What a change of batch did to a graph."""
+
     batch: int | str
     inputs: dict[str, Position]
     outputs: dict[str, Position]
     states: list[State]
     old_batch: int
-    old_outputs: list[Place | None]  # where a batch above 1 lay
+    old_outputs: list[BatchPlace | None]  # where a batch above 1 lay
 
 
 def check_batch(batch: Batch, expose_states: bool) -> None:
@@ -48,11 +50,13 @@ def find_batch(graph: ir.Graph, given: Axes, batch: Batch) -> tuple[dict[ir.Valu
     sizes = {(read_shape(value) or ())[axis] for value, axis in axes.items()}
     size = sizes.pop()
     # Axes that disagree, as 1 and a name do, have no size that a caller could ask to keep.
-    return axes, "" if sizes else size if isinstance(size, int) else size.name
+    if sizes:
+        return axes, ""
+    return axes, size if isinstance(size, int) else size.name
 
 
 def change_batch(graph: ir.Graph, batch: Batch, given: Axes, expose_states: bool) -> Change:
-    """A batch of None keeps the size."""
+    """Change the batch in place. A batch of None keeps the size."""
     work_out_shapes(graph)
     axes, today = find_batch(graph, given, batch)
     old_batch = today if isinstance(today, int) else 1
@@ -70,7 +74,7 @@ def change_batch(graph: ir.Graph, batch: Batch, given: Axes, expose_states: bool
         axes[by_name[state.input]] = state.axis
 
     spell_out(graph, axes)
-    old_outputs: list[Place | None] = [None] * len(graph.outputs)
+    old_outputs: list[BatchPlace | None] = [None] * len(graph.outputs)
     if old_batch > 1:
         old_outputs = shrink_to_one(graph, axes, old_batch)
     found = Vectorizer(graph, symbol(batch) if isinstance(batch, str) else int(batch)).run(axes)
@@ -81,14 +85,14 @@ def change_batch(graph: ir.Graph, batch: Batch, given: Axes, expose_states: bool
     for name, position in outputs.items():
         record(Event("Rebatch", "vectorize", name, "fired", str(position)))
     states = [_for_batch(state, old_batch, batch) for state in states]
-    return Change(batch, inputs, outputs, states, old_batch, old_outputs)
+    return Change(batch, inputs, outputs, states, old_batch=old_batch, old_outputs=old_outputs)
 
 
 def _for_batch(state: State, old_batch: int, batch: int | str) -> State:
-    """A named batch gets the initial state of one sample."""
+    """The state with its initial value in the new batch. A named batch gets that of one sample."""
     if batch == old_batch:
         return state
-    first, *others = split_samples(state.initial, Place(state.axis), old_batch)
+    first, *others = split_samples(state.initial, BatchPlace(state.axis), old_batch)
     if any(not np.array_equal(first, other) for other in others):
         raise TvmExtError(
             f"Cannot change the batch: {state.input!r} starts from another value for each sample."

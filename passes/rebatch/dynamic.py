@@ -2,14 +2,16 @@
 
 import operator
 from collections.abc import Callable
+from dataclasses import replace
 from itertools import chain, repeat, zip_longest
 
-import numpy as np
 import onnx_ir as ir
 
 from tvm_ext.graph import Editor, attribute, constant, dtype_of, is_op, rule, static_shape
+from tvm_ext.graph.ops import Resize, Trait, measured_axes, ops_with
 from tvm_ext.graph.query import optional_operand
 
+from ..simplify.dynamic_shapes import fold_known_sizes
 from .sizes import Shape, Size, is_static, read_shape, symbol, write_shape
 
 _LONGEST_SHAPE = 64
@@ -29,7 +31,7 @@ def symbolic_sizes(value: ir.Value | None, depth: int = _DEEPEST_ARITHMETIC) -> 
         return data.ravel().tolist()
     node = value.producer()
     if node is not None and is_op(node, "Shape") and (dims := read_shape(node.inputs[0])):
-        return list(dims[attribute(node, "start") : attribute(node, "end")])
+        return list(dims[measured_axes(node)])
     if node is None or not depth or not is_op(node, *_ARITHMETIC):
         return None
     operands = [symbolic_sizes(each, depth - 1) for each in node.inputs]
@@ -56,12 +58,15 @@ def _slice(sizes: list[Size], *bounds: list[Size]) -> list[Size] | None:
 
 
 def _multiply(a: list[Size], b: list[Size]) -> list[Size] | None:
-    a, b = a * len(b) if len(a) == 1 else a, b * len(a) if len(b) == 1 else b
+    if len(a) == 1:
+        a = a * len(b)
+    elif len(b) == 1:
+        b = b * len(a)
     return list(map(operator.mul, a, b)) if len(a) == len(b) else None
 
 
 _ARITHMETIC: dict[str, Callable[..., list[Size] | None]] = {
-    **dict.fromkeys(("Cast", "Identity", "Reshape", "Squeeze", "Unsqueeze"), lambda x, *_: x),
+    **dict.fromkeys(("Cast", *ops_with(Trait.VIEW)), lambda x, *_: x),
     "Concat": lambda *parts: [size for part in parts for size in part],
     "Gather": _gather,
     "Mul": _multiply,
@@ -69,14 +74,10 @@ _ARITHMETIC: dict[str, Callable[..., list[Size] | None]] = {
 }
 
 
-@rule("Concat", "Gather", "Slice")
-def fold_known_sizes(node: ir.Node, edit: Editor) -> None:
-    """Shape(x)[i]  →  constant, where that size is known though others are not"""
-    result = node.outputs[0]
-    sizes = symbolic_sizes(result)
-    if sizes is not None and is_static(sizes):
-        data = np.array(sizes, dtype_of(result)).reshape(static_shape(result) or ())
-        edit.replace(node, edit.constant(data))
+# Products of sizes can be followed here, so a Concat of them may be known too.
+fold_symbolic_sizes = replace(
+    fold_known_sizes.bind(sizes_of=symbolic_sizes), op_types=(*fold_known_sizes.op_types, "Concat")
+)
 
 
 def _reshaped(node: ir.Node, source: Shape) -> list[Size] | None:
@@ -91,7 +92,13 @@ def _expanded(node: ir.Node, source: Shape) -> list[Size] | None:
     if target is None:
         return None
     pairs = zip_longest(source[::-1], target[::-1], fillvalue=1)
-    return [b if a == 1 else a if b in (1, a) else -1 for a, b in pairs][::-1]
+    return [_broadcast(a, b) for a, b in pairs][::-1]
+
+
+def _broadcast(a: Size, b: Size) -> Size:
+    if a == 1:
+        return b
+    return a if b in (1, a) else -1
 
 
 def _sliced(node: ir.Node, source: Shape) -> list[Size] | None:
@@ -102,11 +109,12 @@ def _sliced(node: ir.Node, source: Shape) -> list[Size] | None:
 
 
 def _resized(node: ir.Node, source: Shape) -> list[Size] | None:
-    target = symbolic_sizes(optional_operand(node, 3))
-    if not target or attribute(node, "keep_aspect_ratio_policy", "stretch") != "stretch":
+    resize = Resize.of(node)
+    target = symbolic_sizes(resize.sizes)
+    if not target or resize.keeps_aspect_ratio:
         return None
     sizes = list(source)
-    for axis, size in zip(attribute(node, "axes", range(len(source))), target):
+    for axis, size in zip(resize.stated_axes or range(len(source)), target):
         sizes[axis] = size
     return sizes
 
@@ -135,7 +143,8 @@ def name_sizes(node: ir.Node, edit: Editor) -> None:
         source = read_shape(node.inputs[0])
         sizes = None if source is None else _SHAPES[node.op_type](node, source)
         if sizes is not None:
-            found, before = write_shape(tuple(sizes)), result.shape or [None] * len(sizes)
+            found = write_shape(tuple(sizes))
+            before = result.shape or [None] * len(sizes)
             result.shape = ir.Shape(
                 was if size == -1 or found.is_unknown_dim(axis) else found[axis]
                 for axis, (size, was) in enumerate(zip(sizes, before))

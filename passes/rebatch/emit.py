@@ -1,16 +1,16 @@
 """The nodes that a batched graph is made of: copies of ops, and moves of the batch between axes."""
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from functools import reduce
 from math import prod
-from typing import Any
 
 import numpy as np
 import onnx_ir as ir
 import sympy
 
 from tvm_ext.graph import Declined, Editor, constant, require
+from tvm_ext.graph.editor import make_node
 
 from .lanes import NEEDS_SHAPES
 from .sizes import Shape, Size, is_static, quotient, resized, symbols_in, write_shape
@@ -31,13 +31,14 @@ class Emitter:
     """Inserts nodes before `anchor`. Shapes are given, since inference loses symbolic ones."""
 
     def __init__(self, graph: ir.Graph, batch: Size) -> None:
-        self.graph, self.batch = graph, batch
+        self.graph = graph
+        self.batch = batch
         self.edit = Editor(graph)
         self.anchor: ir.Node | None = None
         self.shapes: dict[ir.Value, Shape] = {}
         # Where to measure each symbol: a tensor, its axis, and the rest of that axis's size.
         self._sources: dict[sympy.Symbol, tuple[ir.Value, int, Size]] = {}
-        self._made: dict[tuple[Any, ...], ir.Value] = {}
+        self._made: dict[Hashable, ir.Value] = {}
 
     def note(self, value: ir.Value, shape: Shape) -> None:
         self.shapes[value] = shape
@@ -70,10 +71,14 @@ class Emitter:
         value.shape = write_shape(shape)
         self.note(value, shape)
 
-    def op(self, op_type: str, inputs: Sequence[ir.Value], shape: Shape, **attrs: Any) -> ir.Value:
+    def op(
+        self, op_type: str, inputs: Sequence[ir.Value], shape: Shape, **attrs: object
+    ) -> ir.Value:
         key = (op_type, *inputs, repr(attrs))
         if key not in self._made:
-            node = ir.node(op_type, inputs, attrs, name=self.edit.fresh_name(f"rebatch_{op_type}"))
+            node = make_node(
+                op_type, inputs, attrs, name=self.edit.fresh_name(f"rebatch_{op_type}")
+            )
             output = self._made[key] = node.outputs[0]
             output.name = self.edit.fresh_name(f"{node.name}_out")
             dtype = ir.DataType.INT64 if op_type == "Shape" else inputs[0].dtype
@@ -137,7 +142,8 @@ class Emitter:
         """[head, a, b, tail]  →  [head, b, a, tail]"""
         if a == 1 or b == 1:
             return value
-        first, last = (head,) * (head != 1), (tail,) * (tail != 1)
+        first = () if head == 1 else (head,)
+        last = () if tail == 1 else (tail,)
         perm = list(range(len(first) + 2 + len(last)))
         perm[len(first) : len(first) + 2] = len(first) + 1, len(first)
         grouped = self.reshape(value, (*first, a, b, *last))

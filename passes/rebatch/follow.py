@@ -8,19 +8,19 @@ import numpy as np
 import onnx_ir as ir
 
 from tvm_ext.errors import TvmExtError
-from tvm_ext.graph import Declined, constant, is_op, opset_of, require
-from tvm_ext.graph.query import reads
+from tvm_ext.graph import Declined, constant, is_op, require
+from tvm_ext.graph.ops import Trait, has_trait
+from tvm_ext.graph.query import operand, reads
 
-from .lanes import NEEDS_SHAPES, Call, Lane, lanes
+from .lanes import NEEDS_SHAPES, Lane, OpCall, lanes
 from .sizes import Shape, Size, is_static, outer_factor, quotient, read_shape
 
-# Ops that keep the elements and their order.
-RESHAPES = ("Reshape", "Flatten", "Squeeze", "Unsqueeze", "Identity")
-MEASURES = ("Shape", "Size")
 _MIXES = "it mixes the samples of the batch"
 
 
 class Unbatchable(TvmExtError):
+    """A node that cannot run on several samples at once."""
+
     def __init__(self, node: ir.Node, reason: object) -> None:
         label = node.name or node.outputs[0].name
         super().__init__(f"Cannot batch {node.op_type} {label!r}: {reason}.")
@@ -29,7 +29,7 @@ class Unbatchable(TvmExtError):
 
 
 @dataclass(frozen=True)
-class Place:
+class BatchPlace:
     """The batch is a factor of `axis`, and `outer` is the factor that varies slower."""
 
     axis: int
@@ -38,9 +38,11 @@ class Place:
 
 @dataclass
 class Trail:
-    places: dict[ir.Value, Place] = field(default_factory=dict)
+    """Where the batch lies in each value that it reaches."""
+
+    places: dict[ir.Value, BatchPlace] = field(default_factory=dict)
     # For each operand that does not depend on the batch but spans it, where it does so.
-    spanning: dict[tuple[ir.Node, int], Place] = field(default_factory=dict)
+    spanning: dict[tuple[ir.Node, int], BatchPlace] = field(default_factory=dict)
     # Those of them that are indices, whose first column is the sample's own number.
     numbering: set[tuple[ir.Node, int]] = field(default_factory=set)
 
@@ -49,7 +51,7 @@ def dependents(graph: ir.Graph, inputs: Collection[ir.Value]) -> set[ir.Value]:
     """The values that differ from sample to sample."""
     found = set(inputs)
     for node in graph:
-        if not is_op(node, *MEASURES) and not found.isdisjoint(reads(node)):
+        if not has_trait(node, Trait.MEASURES) and not found.isdisjoint(reads(node)):
             found.update(node.outputs)
     return found
 
@@ -59,21 +61,21 @@ def follow(graph: ir.Graph, axes: Mapping[ir.Value, int], size: int) -> Trail:
 
     An axis of size 1 leaves no trace in a Reshape, so its trail may end there.
     """
-    trail = Trail({value: Place(axis) for value, axis in axes.items()})
+    trail = Trail({value: BatchPlace(axis) for value, axis in axes.items()})
     for node in graph:
         batched = frozenset(i for i, value in enumerate(node.inputs) if value in trail.places)
-        if not batched or is_op(node, *MEASURES):
+        if not batched or has_trait(node, Trait.MEASURES):
             continue
-        shapes, results = ([read_shape(v) for v in vs] for vs in (node.inputs, node.outputs))
-        call = Call(node, opset_of(graph), shapes, results, batched, size)
+        call = OpCall.of(node, read_shape, batched, size)
+        through = _through_reshape if has_trait(node, Trait.VIEW) else _through_lane
         try:
-            (_through_reshape if is_op(node, *RESHAPES) else _through_lane)(call, trail, size)
+            through(call, trail, size)
         except Declined as reason:
             raise Unbatchable(node, reason) from None
     return trail
 
 
-def axis_after_reshape(call: Call, axis: int) -> int | None:
+def axis_after_reshape(call: OpCall, axis: int) -> int | None:
     """Where an axis goes, for the ops that say so. None if they do not, or if they drop it."""
     if call.node.op_type == "Identity":
         return axis
@@ -94,50 +96,51 @@ def axes_of_one(shape: Shape, before: Size) -> list[int]:
     return [a for a, size in enumerate(shape) if size == 1 and prod(shape[:a]) == before]
 
 
-def _through_reshape(call: Call, trail: Trail, size: int) -> None:
+def _through_reshape(call: OpCall, trail: Trail, size: int) -> None:
     require(call.batched == {0}, "its target would differ from sample to sample")
-    source, output = call.node.inputs[0], call.node.outputs[0]
-    place = trail.places[source]  # type: ignore[index]
+    output = call.node.outputs[0]
+    place = trail.places[operand(call.node, 0)]
     if size == 1 and call.results[0] is None:
         return
     if (axis := axis_after_reshape(call, place.axis)) is not None:
-        trail.places[output] = Place(axis, place.outer)
+        trail.places[output] = BatchPlace(axis, place.outer)
         return
     require(call.node.op_type != "Squeeze", "it drops the batch axis")
     before = prod(call.shape(0)[: place.axis]) * place.outer
     if size == 1:
         if len(fitting := axes_of_one(call.result, before)) == 1:
-            trail.places[output] = Place(fitting[0])
+            trail.places[output] = BatchPlace(fitting[0])
         return
     for axis, length in enumerate(call.result):
         outer = outer_factor(call.result, axis, before)
         if outer is not None and quotient(length, outer * size) is not None:
-            trail.places[output] = Place(axis, outer)
+            trail.places[output] = BatchPlace(axis, outer)
             return
     require(is_static(call.result), NEEDS_SHAPES)
     require(0 not in call.result, "its result is empty, so no axis can be shown to hold the batch")
     raise Declined("it splits the batch over several axes")
 
 
-def _through_lane(call: Call, trail: Trail, size: int) -> None:
+def _through_lane(call: OpCall, trail: Trail, size: int) -> None:
     node = call.node
     if size == 1 and any(call.shapes[index] is None for index in call.batched):
         return
-    places = {index: trail.places[node.inputs[index]] for index in call.batched}  # type: ignore[index]
+    places = {index: trail.places[operand(node, index)] for index in call.batched}
     if _scatters_within_samples(call, places, size):
-        trail.places[node.outputs[0]] = Place(0)
-        trail.spanning.update({(node, index): Place(0) for index in {0, 1, 2} - call.batched})
+        trail.places[node.outputs[0]] = BatchPlace(0)
+        trail.spanning.update({(node, index): BatchPlace(0) for index in {0, 1, 2} - call.batched})
         trail.numbering.add((node, 1))
         return
     outers = {place.outer for place in places.values()}
     fitting = [lane for lane in lanes(call) if _carries(call, lane, places)]
     require(fitting and len(outers) == 1, _MIXES)
-    lane, outer = fitting[0], outers.pop()
+    lane = fitting[0]
+    outer = outers.pop()
     for number, (output, axis) in enumerate(zip(node.outputs, lane.outputs)):
         result = call.results[number]
         if result is not None:
             view = lane.results[number] if lane.results else result
-            trail.places[output] = Place(_own_axis(result, view, axis), outer)
+            trail.places[output] = BatchPlace(_own_axis(result, view, axis), outer)
         else:
             require(size == 1 or not output.uses(), NEEDS_SHAPES)
     for index, axis in lane.inputs.items():
@@ -145,19 +148,19 @@ def _through_lane(call: Call, trail: Trail, size: int) -> None:
         if index not in places and shape is not None:
             view = lane.views.get(index, shape)
             if -axis <= len(view) and view[axis] != 1:
-                trail.spanning[node, index] = Place(_own_axis(shape, view, axis), outer)
+                trail.spanning[node, index] = BatchPlace(_own_axis(shape, view, axis), outer)
 
 
-def _scatters_within_samples(call: Call, places: Mapping[int, Place], size: int) -> bool:
-    """PyTorch writes `x[..., :2] = y` as a ScatterND whose indices count through the batch."""
+def _scatters_within_samples(call: OpCall, places: Mapping[int, BatchPlace], size: int) -> bool:
+    """Whether a ScatterND's indices count through the batch, as for PyTorch's `x[..., :2] = y`."""
     indices = constant(call.node.inputs[1]) if is_op(call.node, "ScatterND") else None
-    if indices is None or indices.ndim < 2 or set(places.values()) != {Place(0)}:
+    if indices is None or indices.ndim < 2 or set(places.values()) != {BatchPlace(0)}:
         return False
     in_order = len(indices) == size and (np.arange(size) == indices[..., 0].T).all()
     return bool(in_order) and call.shape(0)[0] == size
 
 
-def _carries(call: Call, lane: Lane, places: Mapping[int, Place]) -> bool:
+def _carries(call: OpCall, lane: Lane, places: Mapping[int, BatchPlace]) -> bool:
     for index, place in places.items():
         shape, axis = call.shape(index), lane.inputs[index]
         view = lane.views.get(index, shape)

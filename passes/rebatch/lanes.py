@@ -4,14 +4,16 @@ Such an axis is a lane: the batch can ride in it, and the op needs no other chan
 axes from the end, so the axis just past an operand's rank is a new leading one.
 """
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+import numpy as np
 import onnx
 import onnx_ir as ir
 
-from tvm_ext.graph import Declined, attribute, constant, is_pure, require
+from tvm_ext.graph import Declined, attribute, constant, is_pure, opset_of, require
+from tvm_ext.graph.ops import axis_of
 from tvm_ext.graph.query import optional_operand
 
 from .sizes import Shape, Size, is_static
@@ -26,12 +28,18 @@ class Times:
     factors: Sequence[Size]
 
 
+# The new value of an attribute, or of the input that takes its place.
+Setting = int | str | Sequence[Size] | np.ndarray | Times
+
+
 @dataclass(frozen=True)
 class Lane:
+    """One axis of each operand and result, along which an op keeps slices apart."""
+
     inputs: dict[int, int]  # operand index → axis
     outputs: Sequence[int]
     # Attributes or inputs, by their name in the op's schema, that the batched op needs changed.
-    settings: dict[str, Any] = field(default_factory=dict)
+    settings: Mapping[str, Setting] = field(default_factory=dict)
     broadcasts: bool = False
     # Shapes, of the same elements, in which the lane sees operands and results.
     views: dict[int, Shape] = field(default_factory=dict)
@@ -39,7 +47,7 @@ class Lane:
 
 
 @dataclass(frozen=True)
-class Call:
+class OpCall:
     """A node as a rule sees it."""
 
     node: ir.Node
@@ -48,6 +56,23 @@ class Call:
     results: Sequence[Shape | None]
     batched: frozenset[int]  # the operands that differ from sample to sample
     batch: Size
+
+    @staticmethod
+    def of(
+        node: ir.Node,
+        shape_of: Callable[[ir.Value | None], Shape | None],
+        batched: frozenset[int],
+        batch: Size,
+    ) -> "OpCall":
+        assert node.graph is not None
+        return OpCall(
+            node=node,
+            opset=opset_of(node.graph),
+            shapes=[shape_of(value) for value in node.inputs],
+            results=[shape_of(value) for value in node.outputs],
+            batched=batched,
+            batch=batch,
+        )
 
     @property
     def schema(self) -> onnx.defs.OpSchema:
@@ -78,7 +103,7 @@ class Call:
         names = [formal.name for formal in self.schema.inputs]
         return names.index(name) if name in names else None
 
-    def setting(self, name: str, default: Any = None) -> Any:
+    def setting(self, name: str, default: object = None) -> Any:
         """An attribute, or the constant input that takes its place in other opsets."""
         index = self.input_index(name)
         if index is None:
@@ -90,8 +115,10 @@ class Call:
             raise Declined(f"its input {name!r} is computed while the model runs")
         return data.tolist()
 
-    def axis(self, default: int) -> int:
-        return self.setting("axis", default) % self.rank
+    @property
+    def axis(self) -> int:
+        """The op's `axis` attribute, counted from the start."""
+        return axis_of(self.node) % self.rank
 
     def on_outputs(self, axis: int) -> list[int]:
         return [axis] * len(self.results)
@@ -104,7 +131,7 @@ def free_axes(rank: int, busy: Iterable[int] = ()) -> Iterator[tuple[int, int]]:
     yield -rank - 1, 1
 
 
-def batched_sizes(call: Call, sizes: Sequence[Size], position: int | None) -> list[Size] | Times:
+def batched_sizes(call: OpCall, sizes: Sequence[Size], position: int | None) -> list[Size] | Times:
     """The setting for an input that lists one sample's sizes, with the batch at `position`."""
     factors = [call.batch if index == position else 1 for index in range(len(sizes))]
     if is_static(sizes):
@@ -113,23 +140,25 @@ def batched_sizes(call: Call, sizes: Sequence[Size], position: int | None) -> li
     return Times(factors)
 
 
-LaneRule = Callable[[Call], Iterable[Lane]]
+LaneRule = Callable[[OpCall], Iterable[Lane]]
 RULES: dict[str, LaneRule] = {}
 # Ops whose schema says which axis is the batch.
 NAMES_ITS_BATCH: set[str] = set()
 
 
-def lanes_of(op_types: str, names_its_batch: bool = False) -> Callable[[LaneRule], LaneRule]:
+def lanes_of(*op_types: str, names_its_batch: bool = False) -> Callable[[LaneRule], LaneRule]:
+    """Register a function as the one that gives the lanes of these ops."""
+
     def register(function: LaneRule) -> LaneRule:
-        RULES.update(dict.fromkeys(op_types.split(), function))
+        RULES.update(dict.fromkeys(op_types, function))
         if names_its_batch:
-            NAMES_ITS_BATCH.update(op_types.split())
+            NAMES_ITS_BATCH.update(op_types)
         return function
 
     return register
 
 
-def lanes(call: Call) -> list[Lane]:
+def lanes(call: OpCall) -> list[Lane]:
     """The lanes that pass through every batched operand."""
     node = call.node
     require(node.domain == "" and node.op_type in RULES, "no batched form of this op is known")

@@ -1,18 +1,18 @@
 """Lanes of ops that move or pick elements. Sizes baked into their inputs are written anew."""
 
 from collections.abc import Iterator
-from typing import Any
 
 import numpy as np
 
 from tvm_ext.graph import constant, dtype_of, require
+from tvm_ext.graph.ops import Resize, Trait, axis_of, ops_with
 
-from .lanes import NEEDS_SHAPES, Call, Lane, batched_sizes, free_axes, lanes_of
+from .lanes import NEEDS_SHAPES, Lane, OpCall, batched_sizes, free_axes, lanes_of
 from .sizes import is_static, resized
 
 
 @lanes_of("Transpose")
-def transpose(call: Call) -> Iterator[Lane]:
+def transpose(call: OpCall) -> Iterator[Lane]:
     rank = call.rank
     perm = [axis % rank for axis in call.setting("perm", range(rank)[::-1])]
     for position, axis in enumerate(perm):
@@ -21,12 +21,12 @@ def transpose(call: Call) -> Iterator[Lane]:
 
 
 @lanes_of("Trilu")
-def triangle(call: Call) -> Iterator[Lane]:
+def triangle(call: OpCall) -> Iterator[Lane]:
     return (Lane({0: axis}, [axis]) for axis, _ in free_axes(call.rank, [-1, -2]))
 
 
 @lanes_of("Slice")
-def slicing(call: Call) -> Iterator[Lane]:
+def slicing(call: OpCall) -> Iterator[Lane]:
     rank, bounds = call.rank, call.present(1, 2, 4)
     count = call.shape(1)[0] if bounds else len(call.setting("starts"))
     require(isinstance(count, int), NEEDS_SHAPES)
@@ -46,25 +46,27 @@ def slicing(call: Call) -> Iterator[Lane]:
 
 
 @lanes_of("Pad")
-def padding(call: Call) -> Iterator[Lane]:
+def padding(call: OpCall) -> Iterator[Lane]:
     pads, axes = call.setting("pads"), call.setting("axes")
     named = range(call.rank) if axes is None else [axis % call.rank for axis in axes]
     starts, ends = pads[: len(named)], pads[len(named) :]
     busy = [axis for axis, start, end in zip(named, starts, ends) if start or end]
-    lifted = {"pads": [0, *starts, 0, *ends]} if axes is None else {"axes": [a + 1 for a in named]}
+    lifted: dict[str, list[int]] = (
+        {"pads": [0, *starts, 0, *ends]} if axes is None else {"axes": [a + 1 for a in named]}
+    )
     for axis, added in free_axes(call.rank, busy):
         yield Lane({0: axis}, [axis], lifted if added else {})
 
 
 @lanes_of("Tile")
-def tiling(call: Call) -> Iterator[Lane]:
+def tiling(call: OpCall) -> Iterator[Lane]:
     repeats = call.setting("repeats")
     for axis, added in free_axes(call.rank, [a for a, count in enumerate(repeats) if count != 1]):
         yield Lane({0: axis}, [axis], {"repeats": [1, *repeats]} if added else {})
 
 
 @lanes_of("Expand")
-def expanding(call: Call) -> Iterator[Lane]:
+def expanding(call: OpCall) -> Iterator[Lane]:
     result = call.result
     for axis, added in free_axes(len(result)):
         # A size of 1 in the target keeps whatever size the input has.
@@ -74,23 +76,20 @@ def expanding(call: Call) -> Iterator[Lane]:
             yield Lane({0: axis}, [axis])
 
 
-@lanes_of("Resize Upsample")
-def resizing(call: Call) -> Iterator[Lane]:
+@lanes_of(*ops_with(Trait.RESIZES))
+def resizing(call: OpCall) -> Iterator[Lane]:
     rank, result = call.rank, call.result
-    axes = [axis % rank for axis in call.setting("axes", range(rank))]
+    resize = Resize.of(call.node)
+    axes = [axis % rank for axis in resize.stated_axes or range(rank)]
     scales = call.setting("scales")
-    mode = call.setting("coordinate_transformation_mode")
-    keeps_equal_sizes = (
-        mode not in ("tf_crop_and_resize", "tf_half_pixel_for_nn")
-        and call.setting("keep_aspect_ratio_policy", "stretch") == "stretch"
-    )
+    keeps_equal_sizes = not resize.moves_unscaled_axes and not resize.keeps_aspect_ratio
     for axis in range(rank):
         if scales:
             free = axis not in axes or (keeps_equal_sizes and scales[axes.index(axis)] == 1)
         else:
             free = axis not in axes or (keeps_equal_sizes and call.shape(0)[axis] == result[axis])
         if free:
-            settings: dict[str, Any] = {}
+            settings = {}
             if not scales and keeps_equal_sizes:
                 sizes = [result[each] for each in axes]
                 position = axes.index(axis) if axis in axes else None
@@ -99,8 +98,9 @@ def resizing(call: Call) -> Iterator[Lane]:
 
 
 @lanes_of("Gather")
-def gathering(call: Call) -> Iterator[Lane]:
-    busy, picked = call.axis(0), len(call.shape(1))
+def gathering(call: OpCall) -> Iterator[Lane]:
+    busy = call.axis
+    picked = len(call.shape(1))
     after = call.rank - busy - 1
     for axis, added in free_axes(call.rank, [busy]):
         moved = axis if axis >= -after else axis + 1 - picked
@@ -111,15 +111,16 @@ def gathering(call: Call) -> Iterator[Lane]:
 
 
 @lanes_of("OneHot")
-def one_hot(call: Call) -> Iterator[Lane]:
+def one_hot(call: OpCall) -> Iterator[Lane]:
     rank = call.rank
-    new = call.setting("axis", -1) % (rank + 1)
+    new = axis_of(call.node) % (rank + 1)
     for axis, added in free_axes(rank):
-        yield Lane({0: axis}, [axis - (axis + rank < new)], {"axis": new + added})
+        moved = axis - 1 if axis + rank < new else axis
+        yield Lane({0: axis}, [moved], {"axis": new + added})
 
 
 @lanes_of("GatherND")
-def gathering_slices(call: Call) -> Iterator[Lane]:
+def gathering_slices(call: OpCall) -> Iterator[Lane]:
     data, indices, result = call.shape(0), call.shape(1), call.result
     shared = call.setting("batch_dims", 0)
     for axis in range(len(indices) - 1):
@@ -136,7 +137,7 @@ def gathering_slices(call: Call) -> Iterator[Lane]:
 
 
 @lanes_of("ScatterND")
-def scattering_slices(call: Call) -> Iterator[Lane]:
+def scattering_slices(call: OpCall) -> Iterator[Lane]:
     data, updates = call.shape(0), call.shape(2)
     sliced = len(updates) - len(call.shape(1)) + 1
     yield from (Lane({0: axis, 2: axis}, [axis]) for axis in range(-sliced, 0))

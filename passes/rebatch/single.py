@@ -12,8 +12,8 @@ from tvm_ext.graph.query import operand
 from tvm_ext.graph.rules import rewrite
 
 from ..simplify import folding
-from .dynamic import fold_known_sizes, name_sizes
-from .follow import Place, Unbatchable, follow
+from .dynamic import fold_symbolic_sizes, name_sizes
+from .follow import BatchPlace, Unbatchable, follow
 from .sizes import is_static, read_shape, resized, write_shape
 
 
@@ -22,7 +22,7 @@ def work_out_shapes(graph: ir.Graph) -> None:
     for value in list(graph.inputs):
         if value.is_initializer():
             graph.inputs.remove(value)
-    rewrite(graph, "Rebatch", (*folding.RULES, fold_known_sizes, name_sizes))
+    rewrite(graph, "Rebatch", (*folding.RULES, fold_symbolic_sizes, name_sizes))
 
 
 def bind_to_one(graph: ir.Graph, axes: Mapping[ir.Value, int]) -> None:
@@ -40,7 +40,9 @@ def bind_to_one(graph: ir.Graph, axes: Mapping[ir.Value, int]) -> None:
     work_out_shapes(graph)
 
 
-def shrink_to_one(graph: ir.Graph, axes: Mapping[ir.Value, int], size: int) -> list[Place | None]:
+def shrink_to_one(
+    graph: ir.Graph, axes: Mapping[ir.Value, int], size: int
+) -> list[BatchPlace | None]:
     """Give each value the shape that it has for one of the `size` samples.
 
     Baked targets go stale, which is harmless as the vectorizer writes each from these shapes.
@@ -51,14 +53,16 @@ def shrink_to_one(graph: ir.Graph, axes: Mapping[ir.Value, int], size: int) -> l
             f"A batch of {size} can only be changed when the other input sizes are fixed. "
             "Fix them with --shape."
         )
-    trail, edit = follow(graph, axes, size), Editor(graph)
+    trail = follow(graph, axes, size)
+    edit = Editor(graph)
     for (node, index), place in trail.spanning.items():
         data = fixed_contents(operand(node, index))
         if data is None:
             name = operand(node, index).name
             raise Unbatchable(node, f"{name!r} spans the batch, but no batched input feeds it")
         if (node, index) in trail.numbering:
-            data = data * (np.arange(data.shape[-1]) > 0)
+            data = data.copy()
+            data[..., 0] = 0
         samples = split_samples(data, place, size)
         if any(each.tobytes() != samples[0].tobytes() for each in samples):
             raise Unbatchable(node, f"it has another constant for each of the {size} samples")
@@ -70,7 +74,7 @@ def shrink_to_one(graph: ir.Graph, axes: Mapping[ir.Value, int], size: int) -> l
     return [trail.places.get(value) for value in graph.outputs]
 
 
-def split_samples(data: np.ndarray, place: Place, size: int) -> list[np.ndarray]:
+def split_samples(data: np.ndarray, place: BatchPlace, size: int) -> list[np.ndarray]:
     head, tail = data.shape[: place.axis], data.shape[place.axis + 1 :]
     length = data.shape[place.axis] // size
     grouped = data.reshape(*head, place.outer, size, length // place.outer, *tail)

@@ -5,8 +5,9 @@ from collections.abc import Collection
 import numpy as np
 import onnx_ir as ir
 
-from tvm_ext.graph import Editor, attribute, is_op, rank_of
-from tvm_ext.graph.gemm import gemm_as_matmul
+from tvm_ext.formats.onnx_opsets import gemm_as_matmul
+from tvm_ext.graph import Editor, is_op, rank_of
+from tvm_ext.graph.ops import axis_of
 from tvm_ext.graph.query import operand
 
 from .follow import dependents
@@ -27,7 +28,7 @@ def _gather(node: ir.Node, edit: Editor) -> ir.Value | None:
     rank, picked = rank_of(data), rank_of(indices)
     if rank is None or picked is None or edit.opset < 12:
         return None
-    axis = attribute(node, "axis", 0) % rank
+    axis = axis_of(node) % rank
     if axis:
         data = edit.transpose(data, [axis, *range(axis), *range(axis + 1, rank)])
     indices = edit.op("Cast", indices, to=ir.DataType.INT64)

@@ -7,20 +7,24 @@ import numpy as np
 import onnx_ir as ir
 
 from tvm_ext.errors import TvmExtError
-from tvm_ext.graph import Editor, attribute, dtype_of, is_op
+from tvm_ext.graph import Editor, dtype_of
+from tvm_ext.graph.ops import Recurrence, Trait, has_trait, ops_with
 from tvm_ext.graph.query import operand, optional_operand
 
 from .follow import dependents
 from .single import fixed_contents
 from .sizes import is_static, read_shape
 
-RECURRENT = ("LSTM", "GRU", "RNN")
+RECURRENT = ops_with(Trait.RECURRENT)
 _FIRST_STATE_INPUT = 5
 
 
 @dataclass(frozen=True)
 class State:
-    """Feed `initial` to `input` with the first chunk, and from then on the last `output`."""
+    """A recurrent layer's state.
+
+    Feed `initial` to `input` with the first chunk, and from then on the last `output`.
+    """
 
     input: str
     output: str
@@ -29,10 +33,12 @@ class State:
 
 
 def expose(graph: ir.Graph) -> list[State]:
-    layers = [node for node in graph if is_op(node, *RECURRENT)]
+    """Make an input and an output of each state."""
+    layers = _layers(graph)
     if not layers:
         raise TvmExtError("The model has no LSTM, GRU or RNN, so leave out --expose-states.")
-    edit, fed = Editor(graph), dependents(graph, graph.inputs)
+    edit = Editor(graph)
+    fed = dependents(graph, graph.inputs)
     return [
         state
         for number, node in enumerate(layers)
@@ -40,20 +46,30 @@ def expose(graph: ir.Graph) -> list[State]:
     ]
 
 
+def _layers(graph: ir.Graph) -> list[ir.Node]:
+    return [node for node in graph if has_trait(node, Trait.RECURRENT)]
+
+
+def _state_letters(node: ir.Node) -> str:
+    """The names of the layer's states: hidden, and for an LSTM its cell."""
+    return "hc" if node.op_type == "LSTM" else "h"
+
+
 def _expose_layer(node: ir.Node, stem: str, edit: Editor, fed: set[ir.Value]) -> Iterator[State]:
     def refusal(reason: str) -> TvmExtError:
         label = node.name or stem
         return TvmExtError(f"Cannot expose the states of {node.op_type} {label!r}: {reason}.")
 
-    if attribute(node, "direction", "forward") != "forward":
+    course = Recurrence.of(node)
+    if course.direction != "forward":
         raise refusal("it reads the sequence backwards, so chunks cannot equal the whole")
     sequence, recurrence = (read_shape(operand(node, index)) for index in (0, 2))
-    axis = 0 if attribute(node, "layout") else 1
+    axis = course.batch_axis
     if sequence is None or recurrence is None or not is_static((sequence[axis], recurrence[2])):
         raise refusal("their size is unknown; fix the input shapes with --shape")
     shape = [1, 1, recurrence[2]]
     shape[axis] = sequence[axis]
-    letters = "hc" if node.op_type == "LSTM" else "h"
+    letters = _state_letters(node)
     # Graphs lifted from TVM hold no recurrent op, so no host needs this node left as it was.
     node.resize_inputs(max(len(node.inputs), _FIRST_STATE_INPUT + len(letters)))
     node.resize_outputs(1 + len(letters))
@@ -81,11 +97,11 @@ def _expose_layer(node: ir.Node, stem: str, edit: Editor, fed: set[ir.Value]) ->
 
 def are_exposed(graph: ir.Graph) -> bool:
     fed = dependents(graph, graph.inputs)
-    layers = [node for node in graph if is_op(node, *RECURRENT)]
+    layers = _layers(graph)
     return bool(layers) and all(
         optional_operand(node, _FIRST_STATE_INPUT + offset) in fed
         and len(node.outputs) > offset + 1
         and node.outputs[offset + 1].is_graph_output()
         for node in layers
-        for offset in range(1 + (node.op_type == "LSTM"))
+        for offset in range(len(_state_letters(node)))
     )

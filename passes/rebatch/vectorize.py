@@ -7,19 +7,20 @@ reads it, as only the order of the elements is tracked, so no baked target survi
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from math import prod
-from typing import Any
 
 import numpy as np
 import onnx_ir as ir
 
 from tvm_ext.errors import TvmExtError
-from tvm_ext.graph import Declined, attribute, is_op, is_pure, opset_of, require
-from tvm_ext.graph.query import operand, reads, subgraphs
+from tvm_ext.graph import Declined, is_pure, require
+from tvm_ext.graph.editor import make_node
+from tvm_ext.graph.ops import Trait, has_trait, measured_axes
+from tvm_ext.graph.query import is_read, operand, reads, subgraphs
 
 from . import layout_lanes, math_lanes  # noqa: F401 (they register their rules)
 from .emit import Batched, Emitter, split_at
-from .follow import MEASURES, RESHAPES, Unbatchable, axes_of_one, axis_after_reshape
-from .lanes import NEEDS_SHAPES, Call, Lane, Times, lanes
+from .follow import Unbatchable, axes_of_one, axis_after_reshape
+from .lanes import NEEDS_SHAPES, Lane, OpCall, Setting, Times, lanes
 from .sizes import (
     Shape,
     Size,
@@ -43,11 +44,13 @@ class Position:
     def __str__(self) -> str:
         if self.axis is None:
             return "the same for all samples"
-        return f"batch on {'a new ' * self.added}axis {self.axis}"
+        return f"batch on a new axis {self.axis}" if self.added else f"batch on axis {self.axis}"
 
 
 @dataclass(frozen=True)
 class _Plan:
+    """One way to use a lane."""
+
     lane: Lane
     outer: Size
     views: dict[int, Shape]
@@ -55,8 +58,11 @@ class _Plan:
 
 
 class Vectorizer:
+    """Rebuilds each node that reads a sample, in order, so that it reads the whole batch."""
+
     def __init__(self, graph: ir.Graph, batch: Size) -> None:
-        self._graph, self._batch = graph, batch
+        self._graph = graph
+        self._batch = batch
         self._emit = Emitter(graph, batch)
         self._batched: dict[ir.Value, Batched] = {}
         self._shapes: dict[ir.Value | None, Shape | None] = {}
@@ -109,28 +115,22 @@ class Vectorizer:
 
     def _visit(self, node: ir.Node) -> None:
         require(not subgraphs(node), "each sample could take its own path through it")
-        call = Call(
-            node,
-            opset_of(self._graph),
-            [self._shape(value) for value in node.inputs],
-            [self._shape(value) for value in node.outputs],
-            frozenset(i for i, value in enumerate(node.inputs) if value in self._batched),
-            self._batch,
-        )
-        if is_op(node, *MEASURES):
+        batched = frozenset(i for i, value in enumerate(node.inputs) if value in self._batched)
+        call = OpCall.of(node, self._shape, batched, self._batch)
+        if has_trait(node, Trait.MEASURES):
             self._measure(call)
-        elif is_op(node, *RESHAPES):
+        elif has_trait(node, Trait.VIEW):
             self._reshape(call)
         else:
             plans = [plan for lane in lanes(call) for plan in self._plans(call, lane)]
             require(plans, "it has no axis left along which samples stay apart")
             self._rebuild(call, min(plans, key=lambda plan: plan.cost))
 
-    def _measure(self, call: Call) -> None:
-        """The rest of the graph goes on seeing the shape of one sample."""
+    def _measure(self, call: OpCall) -> None:
+        """Replace a Shape or Size, so that the graph goes on seeing the shape of one sample."""
         node, shape = call.node, call.shape(0)
         if node.op_type == "Shape":
-            sizes = self._emit.vector(shape[attribute(node, "start") : attribute(node, "end")])
+            sizes = self._emit.vector(shape[measured_axes(node)])
         else:
             sizes = self._emit.reshape(self._emit.vector([prod(shape)]), ())
         old = node.outputs[0]
@@ -142,7 +142,7 @@ class Vectorizer:
             self._emit.insert(copy)
         old.replace_all_uses_with(sizes, replace_graph_outputs=True)
 
-    def _reshape(self, call: Call) -> None:
+    def _reshape(self, call: OpCall) -> None:
         require(call.batched == {0}, "its target would differ from sample to sample")
         item, shape = self._batched[operand(call.node, 0)], call.result
         unknown = [axis for axis, size in enumerate(shape) if self._emit.unknown_in(size)]
@@ -162,7 +162,7 @@ class Vectorizer:
             axis = item.axis if item.axis in fitting else next(iter(fitting), None)
         self._batched[call.node.outputs[0]] = replace(item, shape=shape, axis=axis)
 
-    def _plans(self, call: Call, lane: Lane) -> Iterator[_Plan]:
+    def _plans(self, call: OpCall, lane: Lane) -> Iterator[_Plan]:
         """The ways to use a lane: one for each factor that an operand has outside its batch."""
         items = {index: self._batched[operand(call.node, index)] for index in call.batched}
         views = {
@@ -194,7 +194,7 @@ class Vectorizer:
                 strayed += item.axis is None or item.axis - len(item.shape) != axis
             yield _Plan(lane, outer, views, (moved + tiled, lifted, reshaped, size != 1, strayed))
 
-    def _rebuild(self, call: Call, plan: _Plan) -> None:
+    def _rebuild(self, call: OpCall, plan: _Plan) -> None:
         old, lane, emit = call.node, plan.lane, self._emit
         inputs = list(old.inputs)
         for index, value in enumerate(inputs):
@@ -206,35 +206,39 @@ class Vectorizer:
                 inputs[index] = emit.placed(item, *place) if item else emit.repeated(value, *place)
             elif value is not None and lane.views.get(index) not in (None, call.shapes[index]):
                 inputs[index] = emit.reshape(value, lane.views[index])
-        attributes: dict[str, Any] = dict(old.attributes)
+        attributes: dict[str, object] = dict(old.attributes)
         for name, setting in lane.settings.items():
             position = call.input_index(name)
             if position is None:
                 attributes[name] = setting.tolist() if isinstance(setting, np.ndarray) else setting
-            elif isinstance(setting, Times):
-                factors = [operand(old, position), emit.vector(setting.factors)]
-                inputs[position] = emit.op("Mul", factors, (len(setting.factors),))
             else:
                 inputs += [None] * (position + 1 - len(inputs))
-                is_list = isinstance(setting, list | tuple)
-                inputs[position] = (
-                    emit.vector(setting) if is_list else emit.constant(_integers(setting))
-                )
-        new = ir.node(old.op_type, inputs, attributes, num_outputs=len(old.outputs), name=old.name)
+                inputs[position] = self._as_input(setting, old, position)
+        new = make_node(old.op_type, inputs, attributes, old.name, outputs=len(old.outputs))
         new.metadata_props.update(old.metadata_props)
         for number, (was, now) in enumerate(zip(old.outputs, new.outputs)):
             # An output's name goes to the tensor that ends up as that output.
             now.name = emit.edit.fresh_name(str(was.name)) if was.is_graph_output() else was.name
-            view, shape, axis = _result_view(call, lane, number), call.results[number], None
+            view, shape = _result_view(call, lane, number), call.results[number]
             if view is None or shape is None:
-                require(not was.uses() and not was.is_graph_output(), NEEDS_SHAPES)
+                require(not is_read(was), NEEDS_SHAPES)
                 continue
             at = lane.outputs[number]
             emit.describe(now, was.dtype, resized(view, at, view[at] * self._batch))
-            if view == shape and view[at] == 1:
-                axis = at % len(view)
+            axis = at % len(view) if view == shape and view[at] == 1 else None
             self._batched[was] = Batched(now, *split_at(view, at, plan.outer), shape, axis)
         emit.insert(new)
+
+    def _as_input(self, setting: Setting, old: ir.Node, position: int) -> ir.Value:
+        """The value that takes the place of one of a node's inputs."""
+        if isinstance(setting, Times):
+            factors = [operand(old, position), self._emit.vector(setting.factors)]
+            return self._emit.op("Mul", factors, (len(setting.factors),))
+        if isinstance(setting, np.ndarray):
+            return self._emit.constant(setting)
+        if isinstance(setting, int):
+            return self._emit.constant(np.array(setting, np.int64))
+        return self._emit.vector(setting)
 
     def _finish(self, index: int, name: str | None) -> Position:
         """Give an output's batch an axis of its own."""
@@ -266,10 +270,6 @@ def _reaching(shape: Shape, axis: int) -> Shape:
     return (1,) * (-axis - len(shape)) + shape
 
 
-def _result_view(call: Call, lane: Lane, number: int) -> Shape | None:
+def _result_view(call: OpCall, lane: Lane, number: int) -> Shape | None:
     shape = lane.results[number] if lane.results else call.results[number]
     return None if shape is None else _reaching(shape, lane.outputs[number])
-
-
-def _integers(setting: int | np.ndarray) -> np.ndarray:
-    return setting if isinstance(setting, np.ndarray) else np.array(setting, np.int64)

@@ -1,15 +1,12 @@
 """Joins two ONNX ops into one that can already express both."""
 
 import math
-from typing import Any
 
 import numpy as np
 import onnx_ir as ir
 
 from tvm_ext.graph import (
     Editor,
-    attribute,
-    constant,
     is_op,
     producer,
     require,
@@ -17,11 +14,10 @@ from tvm_ext.graph import (
     sole_consumer,
     static_shape,
 )
-from tvm_ext.graph.padding import explicit_pads, has_implicit_pads
-from tvm_ext.graph.query import ints_of, is_constant, operand, optional_operand, use_count
+from tvm_ext.graph.ops import SPATIAL_START, Pad, Window, is_view
+from tvm_ext.graph.query import is_constant, operand, use_count
 
 from ..reassociate_constants.bias import bias_after, can_be_gemm
-from .layout import is_view
 
 _MOST_PRODUCTS = 8
 
@@ -29,7 +25,8 @@ _MOST_PRODUCTS = 8
 @rule("Conv", "ConvTranspose")
 def resolve_auto_pad(node: ir.Node, edit: Editor) -> None:
     """Conv(auto_pad)  →  Conv(pads), once the sizes are known"""
-    if has_implicit_pads(node) and (pads := explicit_pads(node)):
+    window = Window.of(node)
+    if window.has_implicit_pads and (pads := window.pads):
         result = edit.like(node, *node.inputs, pads=pads, auto_pad=None, output_shape=None)
         edit.replace(node, result)
 
@@ -37,31 +34,29 @@ def resolve_auto_pad(node: ir.Node, edit: Editor) -> None:
 @rule("Conv", "AveragePool")
 def fold_pad(node: ir.Node, edit: Editor) -> None:
     """Conv(Pad(x, zeros)), AveragePool(Pad(x, zeros))  →  the op with larger pads"""
-    pad = producer(node.inputs[0], "Pad")
-    if pad is None:
+    source = producer(node.inputs[0], "Pad")
+    if source is None:
         return
-    own, added, axes = explicit_pads(node), ints_of(pad, "pads", 1), ints_of(pad, "axes", 3)
-    if own is None or not added or axes is None:
+    window = Window.of(node)
+    own = window.pads
+    pad = Pad.of(source, rank=SPATIAL_START + window.rank)
+    if own is None or not pad.stated_pads or pad.widths is None:
         return
-    value = optional_operand(pad, 2)
-    fill: Any = attribute(pad, "value", 0) if value is None else constant(value)
-    zeros = attribute(pad, "mode", "constant") == "constant" and fill is not None
-    require(zeros and not np.any(fill), "the border is not zeros")
-    rank = len(own) // 2 + 2
-    borders = np.zeros((2, rank), np.int64)
-    borders[:, axes or slice(None)] = np.reshape(added, (2, -1))
-    require(not borders[:, :2].any(), "the Pad adds samples or channels")
+    is_zeros = pad.mode == "constant" and pad.fill is not None and not pad.fill.any()
+    require(is_zeros, "the border is not zeros")
+    borders = np.array(pad.widths).T
+    require(not borders[:, :SPATIAL_START].any(), "the Pad adds samples or channels")
     require(borders.min() >= 0, "the Pad crops")
-    pads = (borders[:, 2:].reshape(-1) + own).tolist()
-    changes: dict[str, Any] = {"pads": pads, "auto_pad": None}
+    pads = (borders[:, SPATIAL_START:].reshape(-1) + own).tolist()
+    changes: dict[str, object] = {"pads": pads, "auto_pad": None}
     if node.op_type == "AveragePool":
-        counted = attribute(node, "count_include_pad", 0) or not any(own)
+        counted = window.count_include_pad or not any(own)
         require(counted, "the pool leaves its own border out of the average, but counts the Pad's")
-        require(not attribute(node, "ceil_mode", 0), "ceil_mode drops windows that start in pads")
-        inside = all(p < k for p, k in zip(pads, list(attribute(node, "kernel_shape")) * 2))
+        require(not window.ceil_mode, "ceil_mode drops windows that start in pads")
+        inside = all(width < taps for width, taps in zip(pads, window.kernel * 2))
         require(inside and edit.opset >= 7, "a pool's pads must be smaller than its window")
         changes["count_include_pad"] = 1
-    edit.replace(node, edit.like(node, pad.inputs[0], *node.inputs[1:], **changes))
+    edit.replace(node, edit.like(node, source.inputs[0], *node.inputs[1:], **changes))
 
 
 @rule("MatMul")

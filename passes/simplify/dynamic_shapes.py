@@ -4,14 +4,14 @@ A size is identified by the tensor and axis that it was read from. Symbolic name
 exporters give one name to dimensions that differ.
 """
 
-from typing import Any
+from collections.abc import Callable, Sequence
 
 import numpy as np
 import onnx_ir as ir
 
-from tvm_ext.graph import Editor, attribute, constant, is_op, rule, static_shape
-from tvm_ext.graph.evaluate import RESHAPING_OPS
-from tvm_ext.graph.query import is_constant, operand, slices_of
+from tvm_ext.graph import Editor, attribute, constant, dtype_of, is_op, rule, static_shape
+from tvm_ext.graph.ops import Slice, Trait, has_trait, measured_axes
+from tvm_ext.graph.query import is_constant, operand
 
 # A number, the tensor and axis that hold it, or None if it is unknown.
 Size = int | tuple[ir.Value, int] | None
@@ -27,9 +27,10 @@ def sizes_in(value: ir.Value | None, depth: int = _DEEPEST) -> list[Size] | None
     shape = static_shape(value)
     if shape is None or len(shape) > 1 or sum(shape) > _LONGEST_SHAPE:
         return None
-    data, node = constant(value), value.producer()
+    data = constant(value)
     if data is not None:
         return data.reshape(-1).tolist()
+    node = value.producer()
     found = _sizes_from(node, depth - 1) if node and depth and node.domain == "" else None
     return found if found is not None else [None] * (shape[0] if shape else 1)
 
@@ -40,11 +41,16 @@ def _sizes_from(node: ir.Node, depth: int) -> list[Size] | None:
         if x.shape is None:
             return None
         every = [dim if isinstance(dim, int) else (x, axis) for axis, dim in enumerate(x.shape)]
-        return list(every[attribute(node, "start") : attribute(node, "end")])
+        return list(every[measured_axes(node)])
     if node.op_type == "Concat" and len(node.inputs) <= _LONGEST_SHAPE:
-        parts: list[Any] = [sizes_in(value, depth) for value in node.inputs]
-        return None if None in parts else [size for part in parts for size in part]
-    if not is_op(node, "Gather", "Slice", "Cast", *RESHAPING_OPS):
+        joined: list[Size] = []
+        for value in node.inputs:
+            part = sizes_in(value, depth)
+            if part is None:
+                return None
+            joined += part
+        return joined
+    if not is_op(node, "Gather", "Slice", "Cast") and not has_trait(node, Trait.RESHAPES):
         return None
     sizes = sizes_in(node.inputs[0], depth)
     if sizes is None:
@@ -55,20 +61,31 @@ def _sizes_from(node: ir.Node, depth: int) -> list[Size] | None:
             return None
         return [sizes[index] for index in indices.flat]
     if node.op_type == "Slice":
-        index = slices_of(node, [len(sizes)])
+        index = Slice.of(node).index([len(sizes)])
         return None if index is None else sizes[index[0]]
     if node.op_type == "Cast" and any(isinstance(n, int) and abs(n) >= 2**31 for n in sizes):
         return None
     return sizes
 
 
+def _some_sizes_in(value: ir.Value) -> list[Size] | None:
+    return sizes_in(value) or None
+
+
 @rule("Gather", "Slice")
-def fold_known_sizes(node: ir.Node, edit: Editor) -> None:
-    """Shape(x)[i]  →  constant, where that size is known though others are not"""
-    result: Any = node.outputs[0]
-    sizes = sizes_in(result)
-    if sizes and all(isinstance(size, int) for size in sizes):
-        data = np.array(sizes, result.dtype.numpy()).reshape(result.shape.numpy())
+def fold_known_sizes(
+    node: ir.Node,
+    edit: Editor,
+    sizes_of: Callable[[ir.Value], Sequence[object] | None] = _some_sizes_in,
+) -> None:
+    """Shape(x)[i]  →  constant, where that size is known though others are not
+
+    `sizes_of` gives what is known of each element of a value: a number, or anything else.
+    """
+    result = node.outputs[0]
+    sizes = sizes_of(result)
+    if sizes is not None and all(isinstance(size, int) for size in sizes):
+        data = np.array(sizes, dtype_of(result)).reshape(static_shape(result) or ())
         edit.replace(node, edit.constant(data))
 
 
@@ -77,7 +94,8 @@ def fix_reshape_target(node: ir.Node, edit: Editor) -> None:
     """Reshape(x, [Shape(x)[0], 12, 32])  →  Reshape(x, [0, 12, 32]); one unknown size  →  −1"""
     if len(node.inputs) < 2 or is_constant(node.inputs[1]):
         return
-    x, sizes = operand(node, 0), sizes_in(node.inputs[1])
+    x = operand(node, 0)
+    sizes = sizes_in(node.inputs[1])
     if sizes is None or (attribute(node, "allowzero", 0) and 0 in sizes):
         return
     target = [0 if size == (x, axis) else size for axis, size in enumerate(sizes)]

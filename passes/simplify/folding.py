@@ -4,33 +4,35 @@ The driver visits nodes in order, so each folded shape is there when inference r
 """
 
 import math
-from typing import Any
 
 import numpy as np
 import onnx_ir as ir
 
-from tvm_ext.graph import Editor, attribute, constant, is_pure, rank_of, require, rule, static_shape
+from tvm_ext.graph import (
+    Declined,
+    Editor,
+    attribute,
+    constant,
+    is_pure,
+    rank_of,
+    require,
+    rule,
+    static_shape,
+)
 from tvm_ext.graph.evaluate import evaluate
-from tvm_ext.graph.query import is_constant, operand, subgraphs, use_count
+from tvm_ext.graph.ops import Trait, has_trait, measured_axes, ops_with
+from tvm_ext.graph.query import is_constant, is_read, operand, subgraphs
 from tvm_ext.graph.settle import settle_size
 from tvm_ext.graph.shapes import refine_outputs
 
 # How many more elements than its inputs a folded result may have.
 GROWTH_BUDGET = 2**18
 
-# Vendor tools and int8 kernels read quantization parameters from these nodes.
-QUANTIZATION_OPS = ("QuantizeLinear", "DequantizeLinear")
-# Their outputs' sizes depend on the data, but never exceed a small multiple of it.
-_FILTERS = ("NonZero", "Compress", "Unique")
-
 
 @rule()
 def remove_dead_node(node: ir.Node, edit: Editor) -> None:
     """a node that nothing reads  →  nothing"""
-    for value in node.outputs:
-        if use_count(value) or value.is_graph_output():
-            return
-    if is_pure(node):
+    if not any(map(is_read, node.outputs)) and is_pure(node):
         edit.replace(node)
 
 
@@ -40,34 +42,36 @@ def fold_constant(node: ir.Node, edit: Editor) -> None:
     if refine_outputs(node, edit.opset):
         edit.touched += [reader for value in node.outputs for reader in value.consumers()]
     inputs = [value for value in node.inputs if value is not None]
-    if not all(map(is_constant, inputs)) or node.op_type in QUANTIZATION_OPS:
+    if not all(map(is_constant, inputs)):
         return
+    if has_trait(node, Trait.QUANTIZES):
+        return  # Vendor tools and int8 kernels read their parameters from these nodes.
     if node.op_type in ("Identity", "Constant") and node.outputs[0].is_graph_output():
         return  # An output needs some node to compute it.
     if not is_pure(node) or subgraphs(node):
         return
     if not all(isinstance(value.type, ir.TensorType) for value in node.outputs if value.name):
         return
-    if node.op_type not in ("Constant", *_FILTERS):
+    if node.op_type != "Constant" and not has_trait(node, Trait.FILTERS):
         shapes = [static_shape(value) for value in node.outputs if value.name]
         require(None not in shapes, "the size of the result is unknown")
         size = sum(math.prod(shape or ()) for shape in shapes)
         given = sum(math.prod(static_shape(value) or ()) for value in set(inputs))
         require(size <= given + GROWTH_BUDGET, f"it would store {size:,} elements for {given:,}")
     results = evaluate(node, edit.opset)
-    require(results is not None, "the node cannot be computed from these constants")
-    assert results is not None
+    if results is None:
+        raise Declined("the node cannot be computed from these constants")
     if all(result.dtype.kind not in "OSU" for result in results):
         edit.replace(node, *map(edit.constant, results))
 
 
-@rule("Shape", "Size")
+@rule(*ops_with(Trait.MEASURES))
 def fold_shape(node: ir.Node, edit: Editor) -> None:
     """Shape(x), Size(x)  →  constant, where the sizes are known"""
     shape = operand(node, 0).shape
     if shape is None:
         return
-    dims = shape.dims[attribute(node, "start") : attribute(node, "end")]
+    dims = shape.dims[measured_axes(node)]
     sizes = [dim for dim in dims if isinstance(dim, int) and dim >= 0]
     if len(sizes) == len(dims):
         result = sizes if node.op_type == "Shape" else math.prod(sizes)
@@ -84,11 +88,13 @@ def take_live_branch(node: ir.Node, edit: Editor) -> None:
     branch: ir.Graph = attribute(node, "then_branch" if condition.item() else "else_branch")
     results = list(branch.outputs)
     branch.outputs.clear()
-    constants, nodes = list(branch.initializers.values()), list(branch)
+    constants = list(branch.initializers.values())
+    nodes = list(branch)
     branch.initializers.clear()
     branch.remove(nodes)
     # Names need only be unique within their scope, so two branches may have used the same one.
-    named: list[Any] = [*constants, *nodes, *(value for each in nodes for value in each.outputs)]
+    outputs = [value for each in nodes for value in each.outputs]
+    named: list[ir.Value | ir.Node] = [*constants, *nodes, *outputs]
     for each in named:
         if each.name:
             each.name = edit.fresh_name(each.name)

@@ -1,32 +1,28 @@
 """Merges and cancels the ops that only move data."""
 
-from typing import Any
-
 import numpy as np
 import onnx_ir as ir
 
-from tvm_ext.graph import Editor, attribute, is_op, is_shared, producer, rank_of, rule, static_shape
-from tvm_ext.graph.evaluate import RESHAPING_OPS
-from tvm_ext.graph.query import ints_of, is_constant, operand, permutation_of, slices_of
+from tvm_ext.graph import Editor, is_op, is_shared, producer, rank_of, rule, static_shape
+from tvm_ext.graph.ops import (
+    Gemm,
+    Slice,
+    Trait,
+    axis_of,
+    ints_of,
+    is_view,
+    ops_with,
+    permutation_of,
+)
+from tvm_ext.graph.query import Dim, is_constant, operand
 
-_POINTWISE = frozenset(
-    {"Abs", "Add", "Cast", "Ceil", "Clip", "Cos", "Div", "Elu", "Erf", "Exp", "Floor", "Gelu"}
-    | {"HardSigmoid", "HardSwish", "LeakyRelu", "Log", "Mish", "Mul", "Neg", "Pow", "Reciprocal"}
-    | {"Relu", "Selu", "Sigmoid", "Sin", "Softplus", "Sqrt", "Sub", "Tanh"}
+# Movements merge across arithmetic only. Masks and quantizers stay where the exporter put them.
+_ARITHMETIC = ops_with(Trait.POINTWISE).difference(
+    ops_with(Trait.LOGICAL), ops_with(Trait.QUANTIZES), ops_with(Trait.VIEW)
 )
 _LONGEST_POINTWISE_RUN = 4
 _LARGEST_INDEX = 2**63 - 1
-
-
-def is_view(node: ir.Node | None) -> bool:
-    """Whether the node keeps its input's elements in their order."""
-    if node is None or not is_op(node, "Transpose"):
-        return is_op(node, *RESHAPING_OPS)
-    shape, perm = operand(node, 0).shape, permutation_of(node)
-    if shape is None or perm is None:
-        return False
-    moved = [axis for axis in perm if shape[axis] != 1]
-    return moved == sorted(moved)
+_WHOLE = slice(None)
 
 
 def reshape_target(node: ir.Node) -> list[int] | None:
@@ -37,14 +33,14 @@ def reshape_target(node: ir.Node) -> list[int] | None:
         if 0 not in sizes and sizes.count(-1) <= 1:
             return sizes
     given = ints_of(node, "shape", 1) if node.op_type == "Reshape" else None
-    return given if given and 0 not in given else None
+    return list(given) if given and 0 not in given else None
 
 
 def _through_pointwise(value: ir.Value) -> tuple[ir.Node | None, list[ir.Node]]:
     """The node behind a run of unshared ops that treat every element alike, and that run."""
     run: list[ir.Node] = []
     node = value.producer()
-    while node is not None and node.op_type in _POINTWISE and node.domain == "":
+    while node is not None and node.op_type in _ARITHMETIC and node.domain == "":
         others = [each for each in node.inputs[1:] if each is not None]
         scalars = all(is_constant(each) and static_shape(each) == () for each in others)
         if not scalars or is_shared(node.outputs[0]) or len(run) == _LONGEST_POINTWISE_RUN:
@@ -74,7 +70,7 @@ def merge_transposes(node: ir.Node, edit: Editor) -> None:
     edit.replace(node, result if perm == sorted(perm) else edit.transpose(result, perm))
 
 
-@rule("Transpose", *RESHAPING_OPS)
+@rule("Transpose", *ops_with(Trait.RESHAPES))
 def merge_reshapes(node: ir.Node, edit: Editor) -> None:
     """Reshape(f(Reshape(x)))  →  Reshape(f(x)); likewise Flatten, Squeeze, Unsqueeze"""
     inner, run = _through_pointwise(operand(node, 0))
@@ -93,14 +89,15 @@ def merge_concats(node: ir.Node, edit: Editor) -> None:
     rank = rank_of(node.outputs[0])
     if not rank:
         return
-    axis = attribute(node, "axis", 1) % rank
+    axis = axis_of(node) % rank
+
+    def is_alike(other: ir.Node | None) -> bool:
+        return other is not None and is_op(other, "Concat") and axis_of(other) % rank == axis
 
     def joins(value: ir.Value) -> bool:
-        inner = producer(value, "Concat")
-        return bool(inner and attribute(inner, "axis", 1) % rank == axis and not is_shared(value))
+        return is_alike(value.producer()) and not is_shared(value)
 
-    readers = node.outputs[0].consumers() if joins(node.outputs[0]) else ()
-    if any(is_op(r, "Concat") and attribute(r, "axis", 1) % rank == axis for r in readers):
+    if joins(node.outputs[0]) and any(map(is_alike, node.outputs[0].consumers())):
         return  # The last of a nest takes all of it at once.
     parts: list[ir.Value] = []
     pending = [value for value in reversed(node.inputs) if value is not None]
@@ -124,23 +121,31 @@ def merge_slices(node: ir.Node, edit: Editor) -> None:
     shape, middle = operand(inner, 0).shape, inner.outputs[0].shape
     if shape is None or middle is None:
         return
-    outer_index, inner_index = slices_of(node, middle.dims), slices_of(inner, shape.dims)
+    outer_index = Slice.of(node).index(middle.dims)
+    inner_index = Slice.of(inner).index(shape.dims)
     if outer_index is None or inner_index is None:
         return
     rows = []
     for axis, (size, first, second) in enumerate(zip(shape, inner_index, outer_index)):
-        part: Any = second if first == slice(None) else first
-        if slice(None) not in (first, second):
-            part = range(size)[first][second] if isinstance(size, int) else None
-            if not part:
-                return
-            # A stop of -1 would count from the end.
-            part = slice(part.start, part.stop if part.stop >= 0 else -_LARGEST_INDEX, part.step)
-        if part != slice(None):
+        part = _composed(first, second, size)
+        if part is None:
+            return
+        if part != _WHOLE:
             rows.append((part.start, part.stop, axis, part.step))
     if rows:
         columns = (np.array(column, np.int64) for column in zip(*rows))
         edit.replace(node, edit.op("Slice", inner.inputs[0], *columns))
+
+
+def _composed(first: slice, second: slice, size: Dim) -> slice | None:
+    """One slice of an axis for two in a row. None if it needs an unknown size, or is empty."""
+    if _WHOLE in (first, second):
+        return second if first == _WHOLE else first
+    kept = range(size)[first][second] if isinstance(size, int) else None
+    if not kept:
+        return None
+    # A stop of -1 would count from the end.
+    return slice(kept.start, kept.stop if kept.stop >= 0 else -_LARGEST_INDEX, kept.step)
 
 
 @rule("Gemm")
@@ -151,7 +156,7 @@ def transpose_in_gemm(node: ir.Node, edit: Editor) -> None:
         if inner and permutation_of(inner) == [1, 0] and not edit.graph.meta.get("separate_bias"):
             inputs = list(node.inputs)
             inputs[index] = inner.inputs[0]
-            flipped = {flag: 1 - attribute(node, flag, 0)}
+            flipped = {flag: int(not Gemm.of(node).transposes[index])}
             return edit.replace(node, edit.like(node, *inputs, **flipped))
 
 

@@ -1,7 +1,6 @@
 """Removes nodes that hand on their input unchanged, and merges repeated casts and clamps."""
 
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 import onnx_ir as ir
@@ -17,7 +16,8 @@ from tvm_ext.graph import (
     rule,
     static_shape,
 )
-from tvm_ext.graph.query import ints_of, operand, optional_operand, slices_of, use_count
+from tvm_ext.graph.ops import Clip, Gemm, Pad, Resize, Slice, Window
+from tvm_ext.graph.query import is_read, operand, optional_operand
 
 _TO_THE_END = 2**31 - 1
 
@@ -39,7 +39,7 @@ def _adds_no_axes(node: ir.Node, index: int) -> bool:
 
 def _whole_slice(node: ir.Node) -> bool:
     shape = operand(node, 0).shape
-    index = None if shape is None else slices_of(node, shape.dims)
+    index = None if shape is None else Slice.of(node).index(shape.dims)
     if shape is None or index is None:
         return False
     for part, size in zip(index, shape):
@@ -50,21 +50,27 @@ def _whole_slice(node: ir.Node) -> bool:
 
 
 def _unit_window(node: ir.Node) -> bool:
-    sizes = [*attribute(node, "kernel_shape", [0]), *attribute(node, "strides", [])]
-    return set(sizes) == {1} and not any(attribute(node, "pads", []))
+    window = Window.of(node)
+    return {*window.kernel, *window.strides} == {1} and not any(window.stated_pads)
 
 
 def _unit_resize(node: ir.Node) -> bool:
-    mode = attribute(node, "coordinate_transformation_mode", "")
-    scales = optional_operand(node, min(2, len(node.inputs) - 1))
+    resize = Resize.of(node)
+    index = resize.scales_index
+    if index is None or resize.moves_unscaled_axes:
+        return False
+    scales = node.inputs[index]
     by_size = scales is None or static_shape(scales) == (0,)
-    exact = _same_shape(node) if by_size else _all_equal(node, min(2, len(node.inputs) - 1), 1)
-    return exact and not mode.startswith("tf_")
+    return _same_shape(node) if by_size else _all_equal(node, index, 1)
 
 
 def _zero_pads(node: ir.Node) -> bool:
-    pads = ints_of(node, "pads", 1)
-    return bool(pads) and not any(pads or ())
+    return set(Pad.of(node).stated_pads or ()) == {0}
+
+
+def _keeps_order(node: ir.Node) -> bool:
+    perm = attribute(node, "perm")
+    return bool(perm) and list(perm) == sorted(perm)
 
 
 def _single_input(node: ir.Node) -> bool:
@@ -97,7 +103,7 @@ _PASSES_THROUGH: dict[str, Callable[[ir.Node], bool]] = {
     "Split": lambda node: len(node.outputs) == 1,
     "Sum": _single_input,
     "Tile": lambda node: _all_equal(node, 1, 1),
-    "Transpose": lambda node: (perm := attribute(node, "perm")) and list(perm) == sorted(perm),
+    "Transpose": _keeps_order,
 }
 
 
@@ -112,7 +118,7 @@ def bypass(node: ir.Node, value: ir.Value, edit: Editor) -> None:
 @rule(*_PASSES_THROUGH)
 def remove_no_op(node: ir.Node, edit: Editor) -> None:
     """Identity, Dropout, a Reshape to the same shape, a Pad of nothing, …  →  their input"""
-    others_read = any(use_count(value) or value.is_graph_output() for value in node.outputs[1:])
+    others_read = any(map(is_read, node.outputs[1:]))
     if not others_read and _PASSES_THROUGH[node.op_type](node):
         bypass(node, operand(node, 0), edit)
 
@@ -130,7 +136,7 @@ def select_constant(node: ir.Node, edit: Editor) -> None:
 @rule("Gemm")
 def drop_unused_bias(node: ir.Node, edit: Editor) -> None:
     """Gemm(a, b, c, beta=0)  →  Gemm(a, b), since not even a NaN in c has any effect"""
-    if attribute(node, "beta") == 0 and optional_operand(node, 2) and edit.opset >= 11:
+    if Gemm.of(node).beta == 0 and optional_operand(node, 2) and edit.opset >= 11:
         edit.replace(node, edit.like(node, *node.inputs[:2], beta=None))
 
 
@@ -150,17 +156,11 @@ def merge_casts(node: ir.Node, edit: Editor) -> None:
         edit.replace(node, edit.like(node, inner.inputs[0]))
 
 
-def _bounds(node: ir.Node) -> tuple[Any, Any] | None:
-    if node.op_type == "Relu":
-        return 0, np.inf
-    found = []
-    for index, name, default in ((1, "min", -np.inf), (2, "max", np.inf)):
-        value = optional_operand(node, index)
-        data = attribute(node, name, default) if value is None else constant(value)
-        if data is None or np.size(data) != 1:
-            return None
-        found.append(np.asarray(data).item())
-    return (found[0], found[1]) if found[0] <= found[1] else None
+def _bounds(node: ir.Node) -> tuple[float, float] | None:
+    clip = Clip.of(node)
+    if clip.low is None or clip.high is None:
+        return None
+    return (clip.low, clip.high) if clip.low <= clip.high else None
 
 
 @rule("Relu", "Clip")
@@ -169,7 +169,8 @@ def merge_clamps(node: ir.Node, edit: Editor) -> None:
     inner = producer(node.inputs[0], "Relu", "Clip")
     if inner is None:
         return
-    first, second, dtype = _bounds(inner), _bounds(node), dtype_of(node.outputs[0])
+    first, second = _bounds(inner), _bounds(node)
+    dtype = dtype_of(node.outputs[0])
     if first is None or second is None or dtype is None:
         return
     low, high = (min(max(bound, second[0]), second[1]) for bound in first)

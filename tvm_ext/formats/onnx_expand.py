@@ -7,6 +7,7 @@ import onnx
 import onnx_ir as ir
 
 from ..graph import opset_of
+from ..graph.query import is_read
 from .onnx_normalize import normalize
 
 _DOMAIN = "tvm_ext.expanded"
@@ -25,7 +26,7 @@ _PREFERRED = frozenset(
 
 
 def expand_definitions(model: ir.Model, computed: Container[str]) -> None:
-    """`model` is normalized, and stays so. `computed` holds the ops that need no definition."""
+    """Inline the definition of each op that is not among `computed`, in a normalized model."""
     opset = opset_of(model.graph)
     # A definition may use another op that has one.
     while nodes := [node for node in model.graph if _is_wanted(node, computed)]:
@@ -50,7 +51,7 @@ def _is_wanted(node: ir.Node, computed: Container[str]) -> bool:
     if node.domain != "" or "undefined" in node.meta:
         return False
     if node.op_type == "LayerNormalization":
-        return any(value.uses() or value.is_graph_output() for value in node.outputs[1:])
+        return any(map(is_read, node.outputs[1:]))
     return node.op_type in _PREFERRED or node.op_type not in computed
 
 

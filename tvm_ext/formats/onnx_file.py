@@ -12,10 +12,10 @@ from typing import Any
 import numpy as np
 import onnx
 import onnx_ir as ir
-from google.protobuf.message import DecodeError
+from google.protobuf.message import DecodeError, Message
 
 from ..errors import TvmExtError
-from ..graph.evaluate import constant_node_tensor
+from ..graph.ops import constant_node_tensor
 from ..graph.settle import settle_sizes
 from ..system.files import PathLike, atomic_output, refuse_overwrite
 from . import onnx_wire
@@ -28,6 +28,8 @@ Source = PathLike | onnx.ModelProto
 LARGEST_INLINE_BYTES = 2**31 - 2**27
 _EXTERNAL_ALIGNMENT = 4096
 _FIRST_IR_WITH_CONSTANTS = 4
+_ASSUMED_OPSET = 18  # of a model that imports only custom domains
+_LFS_POINTER = b"version https://git-lfs."
 
 
 def load(source: Source, shapes: Shapes | None = None) -> ir.Model:
@@ -58,7 +60,7 @@ def load(source: Source, shapes: Shapes | None = None) -> ir.Model:
         _sort_and_check(proto.graph, label)
         typed, declared = infer_types(proto)
         model = ir.serde.deserialize_model(typed)
-        model.opset_imports.setdefault("", model.opset_imports.pop("ai.onnx", 18))
+        model.opset_imports.setdefault("", model.opset_imports.pop("ai.onnx", _ASSUMED_OPSET))
         model.meta["files"] = [path] if path else []
         model.meta["constant_nodes"] = lifted
         _load_tensors(model, held_back, path)
@@ -76,14 +78,14 @@ def save(model: ir.Model, path: PathLike) -> None:
     sources = model.meta.get("files", [])
     refuse_overwrite(final, sources)
     settle_sizes(model.graph)
-    arrays = [
-        value
-        for value in model.graph.initializers.values()
+    arrays = {
+        name: value.const_value
+        for name, value in model.graph.initializers.items()
         if isinstance(value.const_value, ir.Tensor | ir.PackedTensor)
-    ]
+    }
     with _without(model.graph, arrays):
         proto = ir.serde.serialize_model(model)
-    weights = [(_header(value), _bytes_of(value)) for value in arrays]
+    weights = [(_header(name, tensor), _bytes_of(tensor)) for name, tensor in arrays.items()]
     with atomic_output(final) as draft:
         if sum(len(raw) for _, raw in weights) > LARGEST_INLINE_BYTES:
             beside = final.with_name(f"{final.name}.data")
@@ -109,7 +111,7 @@ def freeze_initializers(graph: ir.Graph) -> None:
 def _read(path: Path) -> tuple[onnx.ModelProto, dict[int, np.ndarray]]:
     try:
         with path.open("rb") as file:
-            if file.read(24) == b"version https://git-lfs.":
+            if file.read(len(_LFS_POINTER)) == _LFS_POINTER:
                 raise TvmExtError(f"{path} is a Git LFS pointer, not a model. Run `git lfs pull`.")
             with mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
                 return onnx_wire.read_model(data)
@@ -134,7 +136,7 @@ def _split(source: onnx.ModelProto) -> tuple[onnx.ModelProto, dict[int, np.ndarr
     return proto, weights
 
 
-def _fields_but(message: Any, skipped: str = "") -> dict[str, Any]:
+def _fields_but(message: Message, skipped: str = "") -> dict[str, Any]:
     return {field.name: value for field, value in message.ListFields() if field.name != skipped}
 
 
@@ -201,7 +203,7 @@ def _load_tensors(model: ir.Model, held_back: Mapping[str, np.ndarray], path: Pa
     """Turn every tensor into an array."""
     mapped: dict[str, np.ndarray] = {}
 
-    def as_array(tensor: Any, raw: np.ndarray | None = None) -> Any:
+    def as_array(tensor: ir.TensorProtocol, raw: np.ndarray | None = None) -> ir.TensorProtocol:
         dtype = tensor.dtype
         if isinstance(tensor, ir.ExternalTensor):
             location = str(tensor.location)
@@ -213,19 +215,20 @@ def _load_tensors(model: ir.Model, held_back: Mapping[str, np.ndarray], path: Pa
             if dtype == ir.DataType.STRING:
                 return tensor
             return ir.Tensor(tensor.numpy(), name=tensor.name)
-        shape = tensor.shape
-        if len(raw) != math.ceil(math.prod(shape.dims) * dtype.itemsize):
+        shape = ir.Shape(tensor.shape.numpy())
+        if len(raw) != math.ceil(math.prod(shape.numpy()) * dtype.itemsize):
             raise ValueError(f"the data of {tensor.name!r} is truncated.")
         if dtype.bitwidth < 8:
             return ir.PackedTensor(raw, dtype, shape=shape, name=tensor.name)
-        data = raw.view(dtype.numpy().newbyteorder("<")).reshape(shape.dims)
+        data = raw.view(dtype.numpy().newbyteorder("<")).reshape(shape.numpy())
         return ir.Tensor(data, shape=shape, name=tensor.name)
 
     scopes = [model.graph, *(function.graph for function in model.functions.values())]
     for graph in scopes:
-        main = graph is model.graph
+        raws = held_back if graph is model.graph else {}
         for name, value in graph.initializers.items():
-            value.const_value = as_array(value.const_value, held_back.get(name) if main else None)
+            if value.const_value is not None:
+                value.const_value = as_array(value.const_value, raws.get(name))
         for node in graph:
             for name, attribute in node.attributes.data.items():
                 if attribute.type == ir.AttributeType.TENSOR and not attribute.is_ref():
@@ -254,23 +257,22 @@ def _external_file(model_path: Path | None, location: str) -> Path:
 
 
 @contextmanager
-def _without(graph: ir.Graph, values: Iterable[ir.Value]) -> Iterator[None]:
+def _without(graph: ir.Graph, names: Iterable[str]) -> Iterator[None]:
+    """Take these initializers out of the graph for a while."""
     everything = dict(graph.initializers)
     try:
-        for value in values:
-            del graph.initializers[str(value.name)]
+        for name in names:
+            del graph.initializers[name]
         yield
     finally:
         graph.initializers.update(everything)
 
 
-def _header(value: ir.Value) -> onnx.TensorProto:
-    tensor: Any = value.const_value
-    return onnx.TensorProto(name=value.name, data_type=tensor.dtype, dims=tensor.shape.numpy())
+def _header(name: str, tensor: ir.TensorProtocol) -> onnx.TensorProto:
+    return onnx.TensorProto(name=name, data_type=tensor.dtype, dims=tensor.shape.numpy())
 
 
-def _bytes_of(value: ir.Value) -> np.ndarray:
-    tensor: Any = value.const_value
+def _bytes_of(tensor: ir.TensorProtocol) -> np.ndarray:
     if tensor.dtype.bitwidth < 8 or sys.byteorder != "little":
         return np.frombuffer(tensor.tobytes(), np.uint8)
     return np.ascontiguousarray(tensor.numpy()).reshape(-1).view(np.uint8)

@@ -8,8 +8,8 @@ import onnx
 import onnx_ir as ir
 
 from ..errors import TvmExtError, suggest
-from ..graph.query import is_op, opset_of, subgraphs
-from ..graph.roundings import POOLS, RESIZES, may_be_misjudged, resize_scales, runtime_sizes
+from ..graph.ops import Resize, Trait, has_trait, may_be_misjudged, runtime_sizes
+from ..graph.query import opset_of, subgraphs
 from ..graph.shapes import INFERENCE_ERRORS, forget_sizes, infer_outputs
 
 Shapes = Mapping[str, Sequence[int]]
@@ -51,8 +51,8 @@ def _bind(name: str, tensor: onnx.TypeProto.Tensor, shape: Sequence[int]) -> Non
                 f"Input {name!r} has the shape {has}, which does not allow {given}. Only dynamic "
                 "dimensions can be set; `tvm-ext rebatch` changes a fixed batch size."
             )
-    dims = [onnx.TensorShapeProto.Dimension(dim_value=int(size)) for size in sizes]  # type: ignore
-    tensor.shape.CopyFrom(onnx.TensorShapeProto(dim=dims))
+    fixed = [onnx.TensorShapeProto.Dimension(dim_value=int(size or 0)) for size in sizes]
+    tensor.shape.CopyFrom(onnx.TensorShapeProto(dim=fixed))
 
 
 def infer_types(proto: onnx.ModelProto) -> tuple[onnx.ModelProto, list[ir.Shape | None]]:
@@ -111,13 +111,15 @@ def correct_shapes(model: ir.Model, declared: Sequence[ir.Shape | None]) -> None
 
 
 def _infer_again(model: ir.Model, graph: ir.Graph, stale: set[ir.Value]) -> None:
-    """Start from each node that `roundings.py` describes. `stale` gathers what follows them."""
+    """Start from each node whose size is rounded wrongly. `stale` gathers what follows them."""
     for node in graph:
-        count, reads_stale = len(stale), not stale.isdisjoint(node.inputs)
+        count = len(stale)
+        reads_stale = not stale.isdisjoint(node.inputs)
         for inner in subgraphs(node):
-            for value in inner.inputs if reads_stale else ():
-                forget_sizes(value)
-                stale.add(value)
+            if reads_stale:
+                stale.update(inner.inputs)
+                for value in inner.inputs:
+                    forget_sizes(value)
             _infer_again(model, inner, stale)
         if reads_stale or len(stale) > count or runtime_sizes(node) or _calls_rounding(model, node):
             stale.update(node.outputs)
@@ -137,10 +139,12 @@ def _calls_rounding(model: ir.Model, node: ir.Node, depth: int = _DEEPEST_CALL) 
     for inner in function.all_nodes():
         # The caller may supply a pool's attributes, or a Resize's scales.
         is_open = any(each.is_ref() for each in inner.attributes.values())
-        if is_op(inner, *POOLS) and is_open and "ceil_mode" in inner.attributes:
+        if has_trait(inner, Trait.POOLS) and is_open and "ceil_mode" in inner.attributes:
             return True
-        if is_op(inner, *RESIZES) and len(inner.inputs) < 4 and not resize_scales(inner):
-            return True
+        if has_trait(inner, Trait.RESIZES):
+            resize = Resize.of(inner)
+            if resize.sizes is None and not resize.scales:
+                return True
         if may_be_misjudged(inner) or _calls_rounding(model, inner, depth - 1):
             return True
     return False

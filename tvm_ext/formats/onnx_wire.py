@@ -57,12 +57,14 @@ def write_model(
 
 
 def _read_tensor(data: mmap, first: int, last: int, tensor: onnx.TensorProto) -> np.ndarray | None:
-    raw, pending = None, first
+    raw = None
+    pending = first
     for number, start, body, end in _fields(data, first, last):
         if number == _RAW_DATA and end - body > SMALLEST_WEIGHT_BYTES:
             tensor.MergeFromString(data[pending:start])
             # The copy is aligned, and can be freed on its own once a rewrite replaces it.
-            raw, pending = np.frombuffer(data, np.uint8, end - body, body).copy(), end
+            raw = np.frombuffer(data, np.uint8, end - body, body).copy()
+            pending = end
     tensor.MergeFromString(data[pending:last])
     return raw
 

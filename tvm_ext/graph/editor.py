@@ -37,12 +37,14 @@ class Editor:
     def within(self, subgraph: ir.Graph) -> "Editor":
         """An editor of a subgraph, whose new names are unique in this whole graph."""
         inner = Editor(subgraph)
-        inner._taken, inner._suffixes = self._names(), self._suffixes
+        inner._taken = self._names()
+        inner._suffixes = self._suffixes
         return inner
 
     def begin(self, anchor: ir.Node, after: bool = False) -> None:
         """Start an edit. New nodes will stand just before `anchor` and inherit its origin."""
-        self._anchor, self._after = anchor, after
+        self._anchor = anchor
+        self._after = after
         self.touched = []
         self.changed = False
         self.added_flops = self.added_bytes = 0
@@ -79,15 +81,15 @@ class Editor:
         self,
         op_type: str,
         inputs: Iterable[Operand],
-        attributes: dict[str, Any] | None = None,
+        attributes: Mapping[str, object] | None = None,
         outputs: int = 1,
         domain: str = "",
     ) -> ir.Node:
         """Draft a node. Arrays become constants, and the outputs' types are inferred."""
         values = [self.constant(x) if isinstance(x, np.ndarray | np.generic) else x for x in inputs]
         name = self.fresh_name(op_type)
-        given = {key: value for key, value in (attributes or {}).items() if value is not None}
-        node = ir.node(op_type, values, given, domain=domain, num_outputs=outputs, name=name)
+        node = make_node(op_type, values, attributes or {}, name=name, outputs=outputs)
+        node.domain = domain
         for output in node.outputs:
             output.name = self.fresh_name(f"{name}_out")
         # Hosts keep their source location under this key.
@@ -101,11 +103,11 @@ class Editor:
         """Draft nodes that were taken out of a subgraph."""
         self._drafts += nodes
 
-    def op(self, op_type: str, *inputs: Operand, **attributes: Any) -> ir.Value:
+    def op(self, op_type: str, *inputs: Operand, **attributes: object) -> ir.Value:
         """Draft a node with one output."""
         return self.node(op_type, inputs, attributes).outputs[0]
 
-    def like(self, node: ir.Node, *inputs: Operand, **attributes: Any) -> ir.Value:
+    def like(self, node: ir.Node, *inputs: Operand, **attributes: object) -> ir.Value:
         """Draft a copy of a one-output node with other inputs. An attribute of None is dropped."""
         return self.op(node.op_type, *inputs, **{**node.attributes, **attributes})
 
@@ -128,7 +130,7 @@ class Editor:
         self._swap([node], zip(node.outputs, new))
 
     def replace_all(self, results: Mapping[ir.Node, ir.Value]) -> None:
-        """Like `replace`, for several one-output nodes that share drafts."""
+        """Replace several one-output nodes that share drafts."""
         self._swap(list(results), ((node.outputs[0], new) for node, new in results.items()))
 
     def _swap(
@@ -206,6 +208,18 @@ class Editor:
             return [source]
         drop_unread_initializers(self.graph, [value])
         return []
+
+
+def make_node(
+    op_type: str,
+    inputs: Sequence[ir.Value | None],
+    attributes: Mapping[str, object],
+    name: str | None,
+    outputs: int = 1,
+) -> ir.Node:
+    """A node in no graph, whose outputs have no types yet. An attribute of None is dropped."""
+    given: dict[str, Any] = {key: value for key, value in attributes.items() if value is not None}
+    return ir.node(op_type, inputs, given, num_outputs=outputs, name=name)
 
 
 def drop_unread_initializers(graph: ir.Graph, among: Iterable[ir.Value] | None = None) -> None:

@@ -11,12 +11,13 @@ import numpy as np
 import onnx
 import onnx_ir as ir
 
-from .query import INSTALLED_OPSET, attribute, constant, slices_of, static_shape
-
-RESHAPING_OPS = ("Reshape", "Flatten", "Squeeze", "Unsqueeze")
+from .ops import Slice, Trait, axis_of, constant_node_tensor, has_trait, permutation_of
+from .query import INSTALLED_OPSET, attribute, constant, static_shape
 
 _OLDEST_RUNNABLE_OPSET = 7
-_ELEMENTWISE: dict[str, Callable[..., Any]] = {
+_IR_VERSION = 10
+_FATAL_ERRORS_ONLY = 4  # a log level of ONNX Runtime
+_ELEMENTWISE: dict[str, Callable[..., np.ndarray]] = {
     "Abs": np.abs,
     "Add": np.add,
     "And": np.logical_and,
@@ -35,62 +36,68 @@ _ELEMENTWISE: dict[str, Callable[..., Any]] = {
     "Sub": np.subtract,
     "Where": np.where,
 }
-_CONSTANT_DTYPES = {"float": np.float32, "floats": np.float32, "int": np.int64, "ints": np.int64}
-
-
-def constant_node_tensor(node: ir.Node) -> Any:
-    """The tensor of a Constant node, or None for the sparse and string forms."""
-    if "value" in node.attributes:
-        return attribute(node, "value")
-    for kind, dtype in _CONSTANT_DTYPES.items():
-        if f"value_{kind}" in node.attributes:
-            return ir.Tensor(np.array(attribute(node, f"value_{kind}"), dtype))
-    return None
 
 
 def evaluate(node: ir.Node, opset: int) -> list[np.ndarray] | None:
-    """None if the node cannot be computed, as when an index is out of range."""
-    inputs = [constant(value) for value in node.inputs]
+    """The node's outputs, or None if it cannot be computed, as when an index is out of range."""
     try:
         with np.errstate(all="ignore"):
-            result = _with_numpy(node, inputs)
+            result = _with_numpy(node)
     except (ValueError, IndexError, ZeroDivisionError):
         return None
     return _with_runtime(node, opset) if result is None else [np.asarray(result)]
 
 
-def _with_numpy(node: ir.Node, inputs: list[Any]) -> Any:
-    op, output = node.op_type, node.outputs[0]
-    shape = static_shape(output)
-    if op == "Constant":
+def _with_numpy(node: ir.Node) -> np.ndarray | None:
+    if node.op_type == "Constant":
         tensor = constant_node_tensor(node)
         return None if tensor is None else tensor.numpy()
-    x = inputs[0]
+    inputs = [data for data in map(constant, node.inputs) if data is not None]
+    if not inputs:
+        return None
+    moved = _move(node, inputs)
+    if moved is not None:
+        return moved
+    are_numbers = all(each.dtype.kind in "biuf" for each in inputs)
+    return _calculate(node, inputs) if are_numbers and len(inputs) == len(node.inputs) else None
+
+
+def _move(node: ir.Node, inputs: list[np.ndarray]) -> np.ndarray | None:
+    """The result of an op that only copies elements, which may be of any type."""
+    op, x = node.op_type, inputs[0]
     if op == "Identity":
         return x
     if op == "Transpose":
-        return x.transpose(attribute(node, "perm"))
+        return x.transpose(permutation_of(node))
     if op == "Concat":
-        return np.concatenate(inputs, attribute(node, "axis", 1))
+        return np.concatenate(inputs, axis_of(node))
     if op == "Gather":
-        return np.take(x, inputs[1], attribute(node, "axis", 0))
+        return np.take(x, inputs[1], axis_of(node))
     if op == "Slice":
-        return x[slices_of(node, x.shape)]
-    if shape is not None:
-        if op in RESHAPING_OPS:
-            return x.reshape(shape)
-        if op == "Expand":
-            return np.broadcast_to(x, shape).copy()
-        if op == "ConstantOfShape":
-            fill = attribute(node, "value")
-            return np.full(shape, np.float32(0) if fill is None else fill.numpy().reshape(()))
-    if any(each is None or each.dtype.kind not in "biuf" for each in inputs):
+        return x[Slice.of(node).index(x.shape)]
+    shape = static_shape(node.outputs[0])
+    if shape is None:
         return None
-    if op in _ELEMENTWISE and "axis" not in node.attributes:
+    if has_trait(node, Trait.RESHAPES):
+        return x.reshape(shape)
+    if op == "Expand":
+        return np.broadcast_to(x, shape).copy()
+    if op == "ConstantOfShape":
+        fill = attribute(node, "value")
+        return np.full(shape, np.float32(0) if fill is None else fill.numpy().reshape(()))
+    return None
+
+
+def _calculate(node: ir.Node, inputs: list[np.ndarray]) -> np.ndarray | None:
+    op, x = node.op_type, inputs[0]
+    if "axis" in node.attributes:
+        return None  # It broadcasts as opset 6 did.
+    if op in _ELEMENTWISE:
         return _ELEMENTWISE[op](*inputs)
-    if op == "Cast" and output.dtype is not None and output.dtype.numpy().kind in "biuf":
-        return x.astype(output.dtype.numpy())
-    if op in ("Div", "Mod") and "axis" not in node.attributes:
+    dtype = node.outputs[0].dtype
+    if op == "Cast" and dtype is not None and dtype.numpy().kind in "biuf":
+        return x.astype(dtype.numpy())
+    if op in ("Div", "Mod"):
         return _divide(node, *inputs)
     if op == "Range" and x.dtype.kind == "i":
         return np.arange(*(each.item() for each in inputs), dtype=x.dtype)
@@ -101,7 +108,7 @@ def _with_numpy(node: ir.Node, inputs: list[Any]) -> Any:
     return None
 
 
-def _divide(node: ir.Node, x: np.ndarray, y: np.ndarray) -> Any:
+def _divide(node: ir.Node, x: np.ndarray, y: np.ndarray) -> np.ndarray:
     if x.dtype.kind != "f" and not y.all():
         raise ZeroDivisionError
     if node.op_type == "Mod":
@@ -112,7 +119,7 @@ def _divide(node: ir.Node, x: np.ndarray, y: np.ndarray) -> Any:
 
 
 def _with_runtime(node: ir.Node, opset: int) -> list[np.ndarray] | None:
-    import onnxruntime as ort
+    import onnxruntime as ort  # slow to load, and many graphs fold without it
 
     proto = ir.serde.serialize_node(node)
     tensors = {}
@@ -127,7 +134,7 @@ def _with_runtime(node: ir.Node, opset: int) -> list[np.ndarray] | None:
         # ONNX Runtime lags behind onnx, but may have the opset in which this op last changed.
         opset = max(onnx.defs.get_schema(node.op_type, opset).since_version, _OLDEST_RUNNABLE_OPSET)
     opsets = [onnx.helper.make_opsetid("", opset)]
-    model = onnx.helper.make_model(graph, opset_imports=opsets, ir_version=10)
+    model = onnx.helper.make_model(graph, opset_imports=opsets, ir_version=_IR_VERSION)
     try:
         results = ort.InferenceSession(model.SerializeToString(), plain_session()).run(None, {})
     except Exception:  # ONNX Runtime's errors share no base class.
@@ -148,5 +155,5 @@ def plain_session() -> Any:
     options = ort.SessionOptions()
     options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
     options.intra_op_num_threads = 1
-    options.log_severity_level = 4
+    options.log_severity_level = _FATAL_ERRORS_ONLY
     return options

@@ -5,7 +5,7 @@ import math
 import onnx_ir as ir
 
 from ..errors import TvmExtError
-from . import static_shape
+from .query import static_shape
 
 MOST_ELEMENTS = 2**31 - 1
 ADVICE = "Use a smaller shape or batch."

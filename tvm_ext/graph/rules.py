@@ -1,18 +1,16 @@
-"""Rules, and the driver that applies them until none fires."""
+"""Rules, and the drivers that apply them: to a fixed point, in one sweep, or in every subgraph."""
 
 import gc
-from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
 
 import onnx_ir as ir
 
 from ..report import Event, record
 from .editor import Editor
-from .query import is_op, subgraphs
+from .query import is_op, label_of, subgraphs
 from .shapes import INFERENCE_ERRORS, refine_outputs, refuse_invalid_nodes
 
 
@@ -21,6 +19,7 @@ class Declined(Exception):
 
 
 def require(condition: object, reason: str) -> None:
+    """Decline, for this reason, unless the condition holds."""
     if not condition:
         raise Declined(reason)
 
@@ -34,7 +33,8 @@ class Rule:
     op_types: tuple[str, ...]  # empty for every op
     apply: Callable[..., None]
 
-    def bind(self, **options: Any) -> "Rule":
+    def bind(self, **options: object) -> "Rule":
+        """The same rule, with more arguments for its function."""
         return replace(self, apply=partial(self.apply, **options))
 
 
@@ -58,13 +58,14 @@ class GraphPass:
 
 
 def rule_pass(name: str, rules: Iterable[Rule]) -> GraphPass:
+    """A pass that applies these rules until none fires."""
     listed = tuple(rules)
     return GraphPass(name, partial(rewrite, name=name, rules=listed), listed)
 
 
 @contextmanager
 def paused_collector() -> Iterator[None]:
-    """Python's cycle collector walks the whole graph again and again while nodes are being made."""
+    """Pause Python's cycle collector, which walks the whole graph often while nodes are made."""
     was_on = gc.isenabled()
     gc.disable()
     try:
@@ -81,9 +82,10 @@ def rewrite(graph: ir.Graph, name: str, rules: Sequence[Rule], far_sighted: bool
     Rules that look further than their neighbours are `far_sighted`: they get whole sweeps until
     one changes nothing.
     """
-    by_op: dict[str, list[Rule]] = defaultdict(list)
-    for op_type in {op for each in rules for op in each.op_types}:
-        by_op[op_type] = [r for r in rules if op_type in r.op_types or not r.op_types]
+    by_op = {
+        op_type: [each for each in rules if op_type in each.op_types or not each.op_types]
+        for op_type in {op for each in rules for op in each.op_types}
+    }
     for_any_op = [each for each in rules if not each.op_types]
 
     edit = Editor(graph)
@@ -93,31 +95,30 @@ def rewrite(graph: ir.Graph, name: str, rules: Sequence[Rule], far_sighted: bool
     changed = unsettled = False
     while pending or unsettled:
         if not pending:
-            pending, unsettled = list(reversed(graph)), False
+            pending = list(reversed(graph))
             waiting.update(pending)
+            unsettled = False
             continue
         node = pending.pop()
         waiting.discard(node)
         if node.graph is not graph or node.domain != "":
             continue
         declined.pop(node, None)
-        label = node.name or node.outputs[0].name or node.op_type
+        label = label_of(node)
         for each in by_op.get(node.op_type, for_any_op):
-            edit.begin(node)
             try:
-                each.apply(node, edit)
-            except Declined as reason:
-                event = Event(name, each.name, label, "declined", str(reason))
-                declined.setdefault(node, []).append(event)
+                reason = _attempt(each, node, edit)
             except (LookupError, ValueError, TypeError, AssertionError, *INFERENCE_ERRORS):
                 # Rules take their nodes to be valid ONNX. Checking that is worth it only now.
                 refuse_invalid_nodes(graph)
                 raise
-            edit.discard_drafts()
+            if reason is not None:
+                event = Event(name, each.name, label, "declined", reason)
+                declined.setdefault(node, []).append(event)
             if edit.changed:
-                changed, unsettled = True, far_sighted
-                cost = edit.added_flops, edit.added_bytes
-                record(Event(name, each.name, label, "fired", each.summary, *cost))
+                changed = True
+                unsettled = far_sighted
+                _record_firing(name, each, label, edit)
                 edit.touched.append(node)
             if edit.touched:
                 again = [n for n in dict.fromkeys(edit.touched) if n not in waiting]
@@ -129,6 +130,30 @@ def rewrite(graph: ir.Graph, name: str, rules: Sequence[Rule], far_sighted: bool
         if node.graph is graph:
             for event in events:
                 record(event)
+    return changed
+
+
+def sweep(
+    graph: ir.Graph, name: str, choose: Callable[[ir.Node], list[Rule]], backwards: bool = False
+) -> bool:
+    """Visit each node once, and apply the first of the rules chosen for it that changes it.
+
+    This is for workarounds, which may also look at ops that only a host knows.
+    """
+    edit = Editor(graph)
+    changed = False
+    for node in list(reversed(graph) if backwards else graph):
+        if node.graph is not graph:
+            continue
+        label = label_of(node)
+        for each in choose(node):
+            reason = _attempt(each, node, edit)
+            if reason is not None:
+                record(Event(name, each.name, label, "declined", reason))
+            if edit.changed:
+                changed = True
+                _record_firing(name, each, label, edit)
+                break
     return changed
 
 
@@ -144,9 +169,23 @@ def rewrite_everywhere(graph: ir.Graph, each: Rule, outer: Editor | None = None)
         if changed:
             refine_outputs(node, edit.opset)
         if is_op(node, *each.op_types):
-            edit.begin(node)
-            with suppress(Declined):
-                each.apply(node, edit)
-            edit.discard_drafts()
+            _attempt(each, node, edit)
             changed |= edit.changed
     return changed
+
+
+def _attempt(each: Rule, node: ir.Node, edit: Editor) -> str | None:
+    """Apply one rule to one node, and return its reason if it declines. `edit` tells the rest."""
+    edit.begin(node)
+    try:
+        each.apply(node, edit)
+    except Declined as reason:
+        return str(reason)
+    finally:
+        edit.discard_drafts()
+    return None
+
+
+def _record_firing(name: str, each: Rule, label: str, edit: Editor) -> None:
+    event = Event(name, each.name, label, "fired", each.summary)
+    record(replace(event, added_flops=edit.added_flops, added_bytes=edit.added_bytes))

@@ -11,7 +11,8 @@ from ..errors import TvmExtError
 from .ops import may_be_misjudged, runtime_sizes
 from .query import INSTALLED_OPSET, Dim, is_constant, opset_of, static_shape, subgraphs
 
-_BROADCASTING = frozenset({"Add", "Sub", "Mul", "Div"})
+# Rules draft these so often that they skip ONNX's inference.
+_ARITHMETIC = frozenset({"Add", "Sub", "Mul", "Div"})
 # ONNX defines these as functions, and infers nothing for one of them alone.
 _COMPARISONS = frozenset({"GreaterOrEqual", "LessOrEqual"})
 _SHAPE_KEEPING = frozenset({"GroupNormalization", "MeanVarianceNormalization"})
@@ -23,9 +24,7 @@ INFERENCE_ERRORS = (
     onnx.defs.SchemaError,
     ValueError,
 )
-
-
-broadcast = lru_cache(maxsize=1024)(np.broadcast_shapes)
+_broadcast = lru_cache(maxsize=1024)(np.broadcast_shapes)
 
 
 def infer_outputs(node: ir.Node, opset: int) -> None:
@@ -33,19 +32,38 @@ def infer_outputs(node: ir.Node, opset: int) -> None:
     inputs = [value for value in node.inputs if value is not None]
     if node.domain != "" or any(value.type is None for value in inputs):
         return
-    shapes = [static_shape(value) for value in inputs]
-    if node.op_type in _BROADCASTING and len(shapes) == 2 and None not in shapes:
-        node.outputs[0].type = inputs[0].type
-        node.outputs[0].shape = ir.Shape(broadcast(*shapes))  # type: ignore[arg-type]
+    if _infer_directly(node, inputs):
         return
-    if node.op_type in _SHAPE_KEEPING:
-        node.outputs[0].type, node.outputs[0].shape = inputs[0].type, inputs[0].shape
-        return
-    if node.op_type == "Range" and any(shapes):
+    _infer_by_schema(node, [*inputs, *_captured(node)], opset)
+    for axis, size in runtime_sizes(node).items():
+        for output in node.outputs:
+            if output.shape is not None:
+                output.shape = output.shape.copy()
+                output.shape[axis] = size
+    if subgraphs(node) and may_be_misjudged(node):
+        for output in node.outputs:
+            forget_sizes(output)
+
+
+def _infer_directly(node: ir.Node, inputs: list[ir.Value]) -> bool:
+    """Set the output of an op for which ONNX's inference is slow or useless. Say if it is one."""
+    shapes = [shape for shape in map(static_shape, inputs) if shape is not None]
+    shape: ir.Shape | None
+    if node.op_type in _ARITHMETIC and len(shapes) == len(inputs) == 2:
+        shape = ir.Shape(_broadcast(*shapes))
+    elif node.op_type in _SHAPE_KEEPING:
+        shape = inputs[0].shape
+    elif node.op_type == "Range" and any(shapes):
         # Runtimes take vectors of one element for its bounds, which inference does not.
-        node.outputs[0].type, node.outputs[0].shape = inputs[0].type, ir.Shape([None])
-        return
-    inputs += _captured(node)
+        shape = ir.Shape([None])
+    else:
+        return False
+    node.outputs[0].type = inputs[0].type
+    node.outputs[0].shape = shape
+    return True
+
+
+def _infer_by_schema(node: ir.Node, inputs: list[ir.Value], opset: int) -> None:
     schema = _schema("Less" if node.op_type in _COMPARISONS else node.op_type, opset)
     proto = ir.serde.serialize_node(node)
     if opset > INSTALLED_OPSET:
@@ -69,14 +87,6 @@ def infer_outputs(node: ir.Node, opset: int) -> None:
         if output.name in inferred:
             output.type = ir.serde.deserialize_type_proto_for_type(inferred[output.name])
             output.shape = ir.serde.deserialize_type_proto_for_shape(inferred[output.name])
-    for axis, size in runtime_sizes(node).items():
-        for output in node.outputs:
-            if output.shape is not None:
-                output.shape = output.shape.copy()
-                output.shape[axis] = size
-    if subgraphs(node) and may_be_misjudged(node):
-        for output in node.outputs:
-            forget_sizes(output)
 
 
 def forget_sizes(value: ir.Value) -> None:

@@ -8,10 +8,11 @@ import onnx_ir as ir
 
 from ..graph import is_op
 from ..graph.cost import flops
+from ..graph.query import label_of
 from .entries import Budget, Entry, NodeEntry
 from .facts import is_fixed, op_name
 from .findings import Findings, Part, Problem
-from .memory import MIB, Memory, label_of, measure
+from .memory import MIB, Memory, measure
 from .reading import ProfileLike, load
 
 
@@ -22,7 +23,8 @@ def check(graph: ir.Graph, profile: ProfileLike, soc: str | None = None) -> Find
     entries = chosen.active(NodeEntry)
     nodes = [node for node in graph if not is_op(node, "Constant")]
     by_op = {op: [e for e in entries if e.covers(op)] for op in set(map(op_name, nodes))}
-    problems, on_cpu = [], set()
+    problems = []
+    on_cpu = set()
     for node in nodes:
         for entry in by_op[op_name(node)]:
             message = entry.violation(node)
@@ -39,23 +41,31 @@ def check(graph: ir.Graph, profile: ProfileLike, soc: str | None = None) -> Find
     subgraphs = sum(-(-len(part.nodes) // longest) for part in parts if not part.on_cpu)
     if budget is not None:
         problems += _over_budget(budget, len(layers), subgraphs, memory)
-    return Findings(chosen.name, budget, problems, parts, len(layers), subgraphs, memory)
+    return Findings(
+        profile=chosen.name,
+        budget=budget,
+        problems=problems,
+        parts=parts,
+        layers=len(layers),
+        subgraphs=subgraphs,
+        memory=memory,
+    )
 
 
 def _problem(
     entry: Entry, effect: str, message: str, node: ir.Node | None = None, repair: Sequence[str] = ()
 ) -> Problem:
-    place = ("", "") if node is None else (label_of(node), op_name(node))
     return Problem(
-        *place,
-        entry.name,
-        effect,
-        message,
-        entry.message,
-        repair,
-        entry.sdk,
-        entry.source,
-        entry.tested,
+        node="" if node is None else label_of(node),
+        op_type="" if node is None else op_name(node),
+        limit=entry.name,
+        effect=effect,
+        message=message,
+        note=entry.message,
+        repair=repair,
+        sdk=entry.sdk,
+        source=entry.source,
+        tested=entry.tested,
     )
 
 
@@ -65,7 +75,8 @@ def _partition(layers: Sequence[ir.Node], on_cpu: set[ir.Node]) -> list[Part]:
     members: dict[int, list[ir.Node]] = defaultdict(list)
     for node in layers:
         earliest = max((stages.get(v.producer(), -1) for v in node.inputs if v), default=-1)
-        stages[node] = earliest + (earliest + (node in on_cpu)) % 2
+        is_own_side = (earliest % 2 == 1) == (node in on_cpu)
+        stages[node] = earliest if is_own_side else earliest + 1
         members[stages[node]].append(node)
     return [
         Part(

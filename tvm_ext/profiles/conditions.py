@@ -1,26 +1,28 @@
 """A condition on a fact: one value, a list of allowed values, or `{ min = …, max = … }`."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from math import inf, isclose
-from typing import Any
 
 import onnx_ir as ir
 
 from ..errors import TvmExtError, suggest
-from .facts import FACTS
+from .facts import FACTS, FactValue, Scalar
+
+Condition = Scalar | Sequence[Scalar] | Mapping[str, float]
 
 _BOUNDS = ("min", "max")
 _DTYPES = {each.name.lower() for each in ir.DataType} - {"float", "double"} | {"float32", "float64"}
 _WORDS = {"bool": "true or false", "str": "a string", "int": "a whole number"}
 
 
-def holds(condition: Any, found: Any) -> bool:
-    """A tuple meets a condition if each of its items does."""
+def holds(condition: Condition, found: FactValue) -> bool:
+    """Whether a fact meets a condition. A tuple does if each of its items does."""
     if isinstance(found, tuple):
         return all(holds(condition, each) for each in found)
     if isinstance(condition, Mapping):
-        is_number = isinstance(found, int | float)
-        return is_number and condition.get("min", -inf) <= found <= condition.get("max", inf)
+        if not isinstance(found, int | float):
+            return False
+        return condition.get("min", -inf) <= found <= condition.get("max", inf)
     if isinstance(condition, list | tuple):
         return any(holds(each, found) for each in condition)
     if isinstance(condition, float) and isinstance(found, float):
@@ -28,7 +30,8 @@ def holds(condition: Any, found: Any) -> bool:
     return bool(condition == found)
 
 
-def describe(name: str, condition: Any, found: Any) -> str:
+def describe(name: str, condition: Condition, found: FactValue) -> str:
+    """In words, how a fact misses a condition."""
     if isinstance(condition, Mapping):
         words = {"min": "at least", "max": "at most"}
         wanted = " and ".join(f"{words[key]} {bound}" for key, bound in condition.items())
@@ -39,7 +42,8 @@ def describe(name: str, condition: Any, found: Any) -> str:
     return f"{name} is {_text(found)}, and must be {wanted}"
 
 
-def validate_condition(name: str, condition: Any, label: str) -> None:
+def validate_condition(name: str, condition: object, label: str) -> None:
+    """Refuse what is no condition, or one that this fact could never meet."""
     values = list(condition) if isinstance(condition, list | tuple) else [condition]
     if isinstance(condition, Mapping):
         for key, bound in condition.items():
@@ -57,10 +61,10 @@ def validate_condition(name: str, condition: Any, label: str) -> None:
         if kind is not None and type(each).__name__ != kind:
             raise TvmExtError(f"{label}: {name} takes {_WORDS[kind]}, not {each!r}.")
         if "dtype" in name and kind is not None and each not in _DTYPES:
-            raise TvmExtError(f"{label}: unknown type {each!r}. {suggest(each, _DTYPES)}")
+            raise TvmExtError(f"{label}: unknown type {each!r}. {suggest(str(each), _DTYPES)}")
 
 
-def _text(value: Any) -> str:
+def _text(value: object) -> str:
     if isinstance(value, tuple):
         return _text(value[0]) if len(value) == 1 else f"[{', '.join(map(_text, value))}]"
     return str(value).lower() if isinstance(value, bool) else str(value)

@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, fields
 from functools import cache
+from types import UnionType
 from typing import Any
 
 import onnx
@@ -11,17 +12,18 @@ import onnx_ir as ir
 from ..errors import TvmExtError, suggest
 from ..graph import is_shared
 from ..graph.query import is_constant
-from .conditions import describe, holds, validate_condition
-from .facts import FACTS, fact_of, op_name
+from .conditions import Condition, describe, holds, validate_condition
+from .facts import FACTS, FactValue, fact_of, op_name
 
 EFFECTS = ("error", "fallback", "slow")
-_KINDS: dict[Any, tuple[Any, str]] = {
+# For each annotation of a field: what its value must be an instance of, and that in words.
+_KINDS: dict[object, tuple[type | UnionType, str]] = {
     str: (str, "a string in quotes"),
     bool: (bool, "true or false"),
     int: (int, "a whole number"),
     int | None: (int | None, "a whole number"),
     float | None: (int | float | None, "a number"),
-    Mapping[str, Any]: (Mapping, "a table such as { rank = { max = 4 } }"),
+    Mapping[str, Condition]: (Mapping, "a table such as { rank = { max = 4 } }"),
 }
 
 
@@ -50,7 +52,7 @@ def validate_fields(entry: Any, label: str) -> None:
             kind, wording = _KINDS[each.type]
             if not isinstance(value, kind) or (isinstance(value, bool) and kind is not bool):
                 raise TvmExtError(f"{label}: {each.name} must be {wording}, not {value!r}.")
-            if type(value) in (int, float) and not value > 0:
+            if isinstance(value, int | float) and kind is not bool and not value > 0:
                 raise TvmExtError(f"{label}: {each.name} must be above 0, not {value!r}.")
 
 
@@ -74,6 +76,8 @@ class Entry:
 
 @dataclass(frozen=True, kw_only=True)
 class NodeEntry(Entry):
+    """An entry that each node either meets or breaks."""
+
     effect: str = "error"
     enabled: bool = True
     socs: Sequence[str] = ()  # empty for all
@@ -105,7 +109,7 @@ class NodeEntry(Entry):
 
 @dataclass(frozen=True, kw_only=True)
 class Limit(NodeEntry):
-    """Nodes of `ops` that match `when`, and not `unless`, must meet `require`.
+    """A restriction: nodes of `ops` that match `when`, and not `unless`, must meet `require`.
 
     With no `require` they are refused outright. With no `ops`, the limit covers every op but
     `except_ops`.
@@ -113,9 +117,9 @@ class Limit(NodeEntry):
 
     ops: Sequence[str] = ()
     except_ops: Sequence[str] = ()
-    when: Mapping[str, Any] = field(default_factory=dict)
-    unless: Mapping[str, Any] = field(default_factory=dict)
-    require: Mapping[str, Any] = field(default_factory=dict)
+    when: Mapping[str, Condition] = field(default_factory=dict)
+    unless: Mapping[str, Condition] = field(default_factory=dict)
+    require: Mapping[str, Condition] = field(default_factory=dict)
     repair: Sequence[str] = ()  # tried in order
 
     def __post_init__(self) -> None:
@@ -149,12 +153,12 @@ class Limit(NodeEntry):
     def repairs(self) -> Sequence[str]:
         return self.repair
 
-    def allows(self, name: str, value: Any) -> bool:
+    def allows(self, name: str, value: FactValue) -> bool:
         """Whether `require` lets this fact have this value."""
         return name not in self.require or holds(self.require[name], value)
 
     @staticmethod
-    def _matches(node: ir.Node, conditions: Mapping[str, Any]) -> bool:
+    def _matches(node: ir.Node, conditions: Mapping[str, Condition]) -> bool:
         facts = ((fact_of(node, name), condition) for name, condition in conditions.items())
         return all(found is not None and holds(condition, found) for found, condition in facts)
 

@@ -10,11 +10,15 @@ from .memory import MIB, Memory
 
 JSON_FORMAT = 1
 _NAMES_SHOWN = 3
+_LIVE_TENSORS_SHOWN = 6
+_PARTS_SHOWN = 20
 _HEADINGS = {"error": "error", "fallback": "CPU fallback", "slow": "slow"}
 
 
 @dataclass(frozen=True)
 class Problem:
+    """One node that breaks one entry of a profile, or one budget that is exceeded."""
+
     node: str  # empty for a budget
     op_type: str
     limit: str
@@ -39,6 +43,8 @@ class Part:
 
 @dataclass(frozen=True)
 class Findings:
+    """The result of checking a graph against a profile."""
+
     profile: str
     budget: Budget | None
     problems: list[Problem]
@@ -63,7 +69,7 @@ class Findings:
     def __str__(self) -> str:
         lines = [*self._problem_lines(), *self._part_lines(), *self._size_lines()]
         count = len(self.problems)
-        verdict = f"{count} problem{'s' * (count != 1)}" if count else "no problems"
+        verdict = "1 problem" if count == 1 else f"{count or 'no'} problems"
         lines.append(f"{self.profile}: {verdict}.")
         # Names come from the model, and must not drive the terminal.
         return "\n".join(
@@ -93,14 +99,15 @@ class Findings:
         if on_cpu:
             share = sum(p.flops for p in on_cpu) / max(sum(p.flops for p in self.parts), 1)
             yield f"On the CPU: {len(on_cpu)} part(s), with {share:.1%} of the FLOPs"
-        for part in on_cpu[:20]:
+        for part in on_cpu[:_PARTS_SHOWN]:
             ops = ", ".join(f"{n} {op}" for op, n in Counter(part.op_types).items())
             yield f"  - {_some(part.nodes)}: {ops}"
-        if len(on_cpu) > 20:
-            yield f"  - and {len(on_cpu) - 20} more, which the JSON lists"
+        if len(on_cpu) > _PARTS_SHOWN:
+            yield f"  - and {len(on_cpu) - _PARTS_SHOWN} more, which the JSON lists"
 
     def _size_lines(self) -> Iterable[str]:
-        memory, budget = self.memory, self.budget or Budget(name="")
+        memory = self.memory
+        budget = self.budget or Budget(name="")
 
         def of(limit: float | None, unit: str = "") -> str:
             return "" if limit is None else f" of {limit:g}{unit}"
@@ -113,7 +120,7 @@ class Findings:
         )
         if memory.peak_bytes:
             live = [f"{name} ({_size(size)})" for name, size in memory.peak_tensors.items()]
-            yield f"  live at {memory.peak_layer}: {_some(live, 6)}"
+            yield f"  live at {memory.peak_layer}: {_some(live, _LIVE_TENSORS_SHOWN)}"
         if memory.unknown_tensors:
             yield f"  not counted, as their shapes are unknown: {_some(memory.unknown_tensors)}"
 

@@ -10,26 +10,22 @@ import onnx_ir as ir
 
 from ..errors import TvmExtError
 from ..graph import is_op, static_shape
-from ..graph.query import is_constant, subgraphs
+from ..graph.ops import Trait, ops_with
+from ..graph.query import is_constant, label_of, subgraphs
 from ..system.files import PathLike, atomic_output
 
 MIB = 2**20
 PLOT_SUFFIXES = (".png", ".svg", ".pdf")
 # These name the same bytes again, or stand for the type that a tensor is stored in.
-_VIEWS = (
-    "DequantizeLinear",
-    "Flatten",
-    "Identity",
-    "QuantizeLinear",
-    "Reshape",
-    "Squeeze",
-    "Unsqueeze",
-)
+_VIEWS = ops_with(Trait.VIEW) | ops_with(Trait.QUANTIZES)
 
 
 @dataclass(frozen=True)
 class Memory:
-    """An estimate: a vendor's tool fuses layers, pads tensors and has scratch buffers."""
+    """The bytes that a graph needs.
+
+    It is an estimate: a vendor's tool fuses layers, pads tensors and has scratch buffers.
+    """
 
     bits: int
     weight_bytes: int
@@ -40,12 +36,11 @@ class Memory:
     unknown_tensors: list[str]  # not counted, for want of a shape
 
 
-def label_of(node: ir.Node) -> str:
-    return node.name or next((v.name for v in node.outputs if v.name), None) or node.op_type
-
-
 def measure(graph: ir.Graph, layers: Sequence[ir.Node], bits: int) -> Memory:
-    """A tensor lives from the layer that writes it to the last that reads it or a view of it."""
+    """The memory that these layers need, with floats of this many bits.
+
+    A tensor lives from the layer that writes it to the last that reads it or a view of it.
+    """
     spans = {value: [0, 0] for value in graph.inputs}
     storage = {value: value for value in graph.inputs}
     for step, node in enumerate(layers):
@@ -58,7 +53,8 @@ def measure(graph: ir.Graph, layers: Sequence[ir.Node], bits: int) -> Memory:
             continue
         for value in node.outputs:
             if value.name:
-                storage[value], spans[value] = value, [step, step]
+                storage[value] = value
+                spans[value] = [step, step]
     for value in graph.outputs:
         if value in storage:
             spans[storage[value]][1] = max(len(layers) - 1, 0)
@@ -97,7 +93,7 @@ def plot(memory: Memory, path: PathLike, title: str, budget_mib: float | None = 
     """Draw live activation memory over the layers."""
     if Path(path).suffix.lower() not in PLOT_SUFFIXES:
         raise TvmExtError(f"Cannot draw {path}. End its name with {' or '.join(PLOT_SUFFIXES)}.")
-    from matplotlib.figure import Figure
+    from matplotlib.figure import Figure  # slow to load, and only a plot needs it
 
     live = [size / MIB for size in memory.live_bytes] or [0.0]
     peak = max(live)

@@ -13,7 +13,10 @@ Kind = TypeVar("Kind", bound=NodeEntry)
 
 @dataclass(frozen=True)
 class Profile:
-    """`Profile("mine", quirks=[DirectEdge(producers=["Transpose"], consumers=["MatMul"])])`"""
+    """What one vendor's tool accepts.
+
+    `Profile("mine", quirks=[DirectEdge(producers=["Transpose"], consumers=["MatMul"])])`
+    """
 
     name: str
     limits: Sequence[Limit] = ()
@@ -59,8 +62,9 @@ class Profile:
     def enabling(self, *names: str) -> "Profile":
         """A copy with these limits switched on."""
         known = [limit.name for limit in self.limits]
-        for name in set(names).difference(known):
-            raise TvmExtError(f"Profile {self.name!r} has no {name!r}. {suggest(name, known)}")
+        for name in names:
+            if name not in known:
+                raise TvmExtError(f"Profile {self.name!r} has no {name!r}. {suggest(name, known)}")
         limits = [replace(e, enabled=True) if e.name in names else e for e in self.limits]
         return replace(self, limits=limits)
 

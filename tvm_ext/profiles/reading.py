@@ -95,7 +95,7 @@ def _entries(document: dict[str, Any], table: str) -> list[Any]:
     return [kind(**inherited | row) for row in rows]
 
 
-def _require_known(table: Mapping[str, Any], keys: Iterable[str], place: str) -> None:
+def _require_known(table: Mapping[str, object], keys: Iterable[str], place: str) -> None:
     for key in table:
         if key not in keys:
             raise TvmExtError(f"unknown key {key!r} in {place}. {suggest(key, keys)}")

@@ -11,11 +11,12 @@ from .products import Einsum, Gemm, Recurrence
 from .reduce import Reduce
 from .resize import Resize
 from .roundings import may_be_misjudged, runtime_sizes
-from .settings import attribute_or_default, axis_of, constant_node_tensor, epsilon_of
+from .settings import attribute_or_default, axis_of, constant_node_tensor, epsilon_of, ints_of
 from .traits import Trait, has_trait, ops_with
-from .window import Phase, PoolAxis, Window
+from .window import SPATIAL_START, Phase, PoolAxis, Window
 
 __all__ = [
+    "SPATIAL_START",
     "Clip",
     "Einsum",
     "Gemm",
@@ -34,6 +35,7 @@ __all__ = [
     "constant_node_tensor",
     "epsilon_of",
     "has_trait",
+    "ints_of",
     "is_pure",
     "is_steep_at_zero",
     "is_view",

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import repeat
+from typing import Literal
 
 import numpy as np
 import onnx_ir as ir
@@ -10,6 +11,8 @@ import onnx_ir as ir
 from ..query import Dim, attribute, constant, optional_operand, rank_of, static_shape
 from .settings import ints_of
 
+# NumPy's modes have the same names and meanings.
+PadMode = Literal["constant", "edge", "reflect", "wrap"]
 # ONNX Runtime reads the largest integer of either type as "to the end", in both directions.
 _TO_THE_END = (2**31 - 1, 2**63 - 1)
 
@@ -18,7 +21,7 @@ _TO_THE_END = (2**31 - 1, 2**63 - 1)
 class Pad:
     """A Pad. A negative amount crops."""
 
-    mode: str
+    stated_mode: PadMode | None
     fill: np.ndarray | None  # of the constant mode: zero if absent, None if it is computed
     states_fill: bool
     # As they are written: all starts and then all ends, of `stated_axes` or else of every axis.
@@ -31,13 +34,17 @@ class Pad:
         """The view of a node. `rank` is for a caller that knows more than the input's shape."""
         given = optional_operand(node, 2)
         return Pad(
-            mode=attribute(node, "mode", "constant"),
+            stated_mode=attribute(node, "mode"),
             fill=np.asarray(attribute(node, "value", 0)) if given is None else constant(given),
             states_fill=given is not None or "value" in node.attributes,
             stated_pads=ints_of(node, "pads", 1),
             stated_axes=ints_of(node, "axes", 3),
             rank=rank_of(node.inputs[0]) if rank is None else rank,
         )
+
+    @property
+    def mode(self) -> PadMode:
+        return self.stated_mode or "constant"
 
     @property
     def widths(self) -> tuple[tuple[int, int], ...] | None:

@@ -9,6 +9,7 @@ from ..query import attribute, constant, optional_operand, producer
 from .settings import constant_node_tensor
 
 _SIZES_INPUT = 3
+_INPUTS_OPTIONAL_SINCE = 13
 
 
 @dataclass(frozen=True, slots=True)
@@ -60,6 +61,11 @@ class Resize:
     @property
     def keeps_aspect_ratio(self) -> bool:
         return self.aspect_policy != "stretch"
+
+    @staticmethod
+    def absent_input(opset: int) -> np.ndarray | None:
+        """What to give for a region or scales that are not used, which opsets 11 and 12 need."""
+        return np.zeros(0, np.float32) if opset < _INPUTS_OPTIONAL_SINCE else None
 
     @staticmethod
     def scaled_size(size: int, scale: np.float32) -> int:

@@ -5,12 +5,21 @@ from itertools import pairwise
 import numpy as np
 import onnx_ir as ir
 
-from ..graph import constant, is_op, producer, sole_consumer, static_shape
-from ..graph.query import permutation_of
+from ...graph import constant, is_op, producer, sole_consumer, static_shape
+from ...graph.ops import permutation_of
+from .registry import fact
 
 
-def is_in_gelu(erf: ir.Node) -> bool:
-    """0.5 · x · (1 + erf(x / √2)), with the two multiplications in any order."""
+@fact
+def pattern(node: ir.Node) -> str:
+    """`gelu` or `layer_norm` for an Erf, ReduceMean or Sub in one that is spelt out, or `none`."""
+    if _is_in_gelu(node):
+        return "gelu"
+    return "layer_norm" if _is_in_layer_norm(node) else "none"
+
+
+def _is_in_gelu(erf: ir.Node) -> bool:
+    """Whether this is the Erf of 0.5 · x · (1 + erf(x / √2)), multiplied in any order."""
     scaling = producer(erf.inputs[0], "Div", "Mul")
     if not is_op(erf, "Erf") or scaling is None:
         return False
@@ -29,7 +38,7 @@ def is_in_gelu(erf: ir.Node) -> bool:
     return _beside(first, 0.5) is not None and x in second.inputs
 
 
-def is_in_layer_norm(node: ir.Node) -> bool:
+def _is_in_layer_norm(node: ir.Node) -> bool:
     """Whether this is a mean or the Sub of (x − mean(x)) / sqrt(mean((x − mean(x))²) + ε)."""
     if is_op(node, "Sub"):
         return _centres_layer_norm(node)
@@ -58,8 +67,9 @@ def _reduces_width(mean: ir.Node) -> bool:
     return source is not None and static_shape(mean.outputs[0]) == (*source[:-1], 1)
 
 
+@fact
 def shuffle_rank(node: ir.Node) -> int | None:
-    """For a node of Reshape → Transpose → Reshape, the rank once neighbouring axes are merged."""
+    """In Reshape → Transpose → Reshape, the rank left if one axis can be dropped or merged."""
     for middle in (node, _reader(node, "Transpose"), producer(node.inputs[0], "Transpose")):
         if middle is None or not is_op(middle, "Transpose"):
             continue
