@@ -166,3 +166,9 @@ def test_json_and_plot(run, tmp_path):
 
 def test_a_name_cannot_drive_the_terminal(run):
     assert "\x1b" not in run("y = Round(x)", "--profile", "tidl", name="\x1b[2J")[1]
+
+
+@pytest.mark.parametrize("op", ["LayerNormalization", "RMSNormalization"])
+def test_a_norm_works_along_every_axis_from_its_own(op):
+    model = make_model(SAME, f"y = {op}<axis=2>(x, scale)", 23, scale=weights(16, 16))
+    assert FACTS["axes"](onnx_file.load(model).graph[0]) == (-2, -1)

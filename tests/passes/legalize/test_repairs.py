@@ -3,9 +3,11 @@
 import random
 
 import numpy as np
+import onnx
 import pytest
 
 from benchmarks.random_graphs import random_graph
+from support import make_model
 from support.repair_cases import OPTIONAL, QNN, SNPE, TIDL, case, f, i, in_shape, w
 from tvm_ext import profiles
 from tvm_ext.errors import TvmExtError
@@ -134,3 +136,12 @@ def test_repairs_that_undo_each_other_end():
 def test_a_misspelt_repair_gets_the_nearest_name():
     with pytest.raises(TvmExtError, match="Did you mean 'lower_rank'"):
         repair(Profile("mine", [Limit(name="a", ops=["Relu"], repair=["lower_rnak"])]))
+
+
+@pytest.mark.skipif(not onnx.defs.has("Swish"), reason="this onnx has no Swish")
+def test_a_swish_is_lowered_in_rank_like_any_pointwise_op(onnx_host):
+    signature = "(float[2,3,2,3,2] x) => (float[2,3,2,3,2] y)"
+    limit = Limit(name="rank", ops=["Swish"], require={"rank": {"max": 4}}, repair=["lower_rank"])
+    passes = repair(Profile("mine", limits=[limit]))
+    result = onnx_host.rewrite(make_model(signature, "y = Swish(x)", opset=24), passes)
+    assert result.ops == ["Reshape", "Swish", "Reshape"]

@@ -243,3 +243,24 @@ def test_a_range_of_one_element_vectors_folds(onnx_host):
     body = "n = Abs(i4) p = Range(start, n, step) q = Cast<to=1>(p) y = Add(x, q)"
     given = model(body, "4", "4", start=np.array(0), step=np.array(1))
     assert onnx_host.rewrite(given, SIMPLIFY).ops == ["Add"]
+
+
+def between_transposes(call):
+    return f"t = Transpose<perm=[0,2,3,1]>(x) f = {call} y = Transpose<perm=[0,3,1,2]>(f)"
+
+
+@pytest.mark.parametrize("call", ["Sign(t)", "Tan(t)", "Max(t, one)", "Min(t, one)"])
+def test_transposes_cancel_across_pointwise_arithmetic(host, call):
+    assert "Transpose" not in ops(host, between_transposes(call))
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        *(f"{op}(t)" for op in ("Acos", "Acosh", "Asin", "Asinh", "Atan", "Atanh", "Cosh", "Sinh")),
+        *(f"{op}(t)" for op in ("Celu", "Round", "Shrink", "Softsign", "ThresholdedRelu")),
+        *(f"{op}(t, one)" for op in ("Mean", "Mod<fmod=1>", "PRelu", "Sum")),
+    ],
+)
+def test_transposes_cancel_across_ops_that_only_files_keep_whole(onnx_host, call):
+    assert "Transpose" not in ops(onnx_host, between_transposes(call))
