@@ -1,22 +1,19 @@
 """Run a benchmark suite and print a Markdown table: `python -m benchmarks SUITE`."""
 
 import argparse
-import sys
-from collections.abc import Callable
 from contextlib import nullcontext
-from fnmatch import fnmatch
 from functools import partial
 from pathlib import Path
 
 from tvm_ext import targets
-from tvm_ext.bench import results
+from tvm_ext.bench import output, tables
 from tvm_ext.bench.harness import Settings, benchmark, describe_machine
-from tvm_ext.bench.peers import OURS, parse_peers
+from tvm_ext.bench.peers import parse_peers
 from tvm_ext.errors import TvmExtError
-from tvm_ext.formats.onnx_file import Source
 
 from .busy import busy_cores
 from .costs import MEASURES
+from .running import exit_after, failed, make, matching, show
 from .suites import Cases, suites
 
 
@@ -39,74 +36,48 @@ def parse_arguments() -> argparse.Namespace:
     return parser.parse_args()
 
 
-def show(name: str, step: str) -> None:
-    print(f"{name}: {step}", file=sys.stderr, flush=True)
-
-
-def make(name: str, case: Callable[[], Source]) -> Source:
-    show(name, "making the model")
-    try:
-        return case()
-    except OSError as error:
-        raise TvmExtError(
-            f"Cannot fetch the weights of {name} ({type(error).__name__}). "
-            "For seeded ones add --offline, or ARGS=--offline to `make bench`."
-        ) from error
-
-
-def time_all(cases: Cases, settings: Settings, output: Path, suite: str) -> bool:
-    """Says whether every model compiled and gave the right values."""
-    results.require_folder(output)
+def time_all(cases: Cases, settings: Settings, folder: Path, suite: str) -> bool:
+    """Time and report every case. Says whether each compiled and gave the right values."""
+    output.require_folder(folder)
     measured = []
     for name, case in cases.items():
-        source, progress = make(name, case), partial(show, name)
+        source = make(name, case)
         try:
-            for result in benchmark(source, name, settings, progress=progress):
-                progress("\n" + results.markdown(results.detail(result)))
+            for result in benchmark(source, name, settings, progress=partial(show, name)):
+                show(name, "\n" + tables.markdown(tables.detail(result)))
                 measured.append(result)
         except TvmExtError as failure:
-            progress(str(failure))
-            threads = settings.threads[sum(result.model == name for result in measured)]
-            setup = describe_machine(), settings.target, threads, settings.precision
-            measured.append(results.Result(name, *setup, {OURS: results.Timing(note=str(failure))}))
-    paths = results.write(measured, output, suite)
-    print(f"\n{describe_machine()}\n\n{results.markdown(results.summary(measured))}\n")
-    print(*results.means(measured), *results.notes(measured), sep="\n")
+            show(name, str(failure))
+            finished = sum(result.model == name for result in measured)
+            measured.append(failed(name, settings.threads[finished], settings, failure))
+    paths = output.write(measured, folder, suite)
+    print(f"\n{describe_machine()}\n\n{tables.markdown(tables.summary(measured))}\n")
+    print(*tables.means(measured), *tables.notes(measured), sep="\n")
     print("Wrote", " and ".join(map(str, paths)))
     return all(result.is_right for result in measured)
 
 
 def run(options: argparse.Namespace) -> bool:
     suite = suites(options.offline, options.folder)[options.suite]
-    cases = {n: c for n, c in suite.cases.items() if any(fnmatch(n, p) for p in options.only)}
-    if not cases:
-        raise TvmExtError("No model to run. Check --only, or give a folder of .onnx files.")
+    cases = matching(suite.cases, options.only)
     settings = Settings(
-        options.threads or range(1, min(targets.resolve().threads, 2) + 1),
-        suite.peers if options.peers is None else parse_peers(options.peers),
-        options.rounds or suite.rounds,
-        options.round_seconds or suite.round_seconds,
-        options.timeout,
-        options.target,
-        options.precision,
-        options.db,
+        threads=options.threads or range(1, min(targets.resolve().threads, 2) + 1),
+        peers=suite.peers if options.peers is None else parse_peers(options.peers),
+        rounds=options.rounds or suite.rounds,
+        round_seconds=options.round_seconds or suite.round_seconds,
+        timeout=options.timeout,
+        target=options.target,
+        precision=options.precision,
+        db=options.db,
     )
     if options.suite not in MEASURES:
         with busy_cores() if options.busy else nullcontext():
             return time_all(cases, settings, options.output, options.suite)
     columns, measure = MEASURES[options.suite]
     rows = [[name, *measure(make(name, case), settings)] for name, case in cases.items()]
-    print(results.markdown([columns, *rows]))
+    print(tables.markdown([columns, *rows]))
     return True
 
 
-def main() -> None:
-    try:
-        sys.exit(0 if run(parse_arguments()) else 1)
-    except TvmExtError as error:
-        print(f"error: {error}", file=sys.stderr)
-        sys.exit(2)
-
-
 if __name__ == "__main__":
-    main()
+    exit_after(lambda: run(parse_arguments()))

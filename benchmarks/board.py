@@ -4,20 +4,19 @@ python -m benchmarks.board SUITE --target cortex-a72 --rpc board:9090
 """
 
 import argparse
-import sys
-from fnmatch import fnmatch
 from functools import partial
 from pathlib import Path
 
 from tvm_ext import targets
-from tvm_ext.bench import results
+from tvm_ext.bench import output, tables
 from tvm_ext.bench.harness import Settings, benchmark
 from tvm_ext.bench.peers import OURS, parse_peers
+from tvm_ext.bench.results import Measurement
 from tvm_ext.errors import TvmExtError
 from tvm_ext.formats.onnx_file import Source
 from tvm_ext.runtime.rpc import Board
 
-from .__main__ import make, show
+from .running import exit_after, failed, make, matching, show
 from .suites import suites
 
 SUITES = ("main", "full", "int8", "lstm", "odd", "folder")
@@ -42,17 +41,17 @@ def parse_arguments(words: list[str] | None = None) -> argparse.Namespace:
     return parser.parse_args(words)
 
 
-def measure(options: argparse.Namespace, name: str, source: Source, threads: int) -> results.Result:
-    """Each measurement has its own session, which frees the board's memory when it ends."""
+def measure(options: argparse.Namespace, name: str, source: Source, threads: int) -> Measurement:
+    """Time one model in a session of its own, which frees the board's memory when it ends."""
     with Board(options.rpc, options.key, options.timeout) as board:
         board.require_runs(targets.resolve(options.target))
         settings = Settings(
-            [threads],
-            parse_peers(options.peers),
-            options.rounds,
-            options.round_seconds,
-            options.timeout,
-            options.target,
+            threads=[threads],
+            peers=parse_peers(options.peers),
+            rounds=options.rounds,
+            round_seconds=options.round_seconds,
+            timeout=options.timeout,
+            target=options.target,
             db=options.db,
             board=board,
         )
@@ -62,35 +61,27 @@ def measure(options: argparse.Namespace, name: str, source: Source, threads: int
             return result
         except TvmExtError as failure:
             # If the board is gone for good, the next connection says so and ends the run.
-            failed = {OURS: results.Timing(note=str(failure))}
-            return results.Result(name, board.description, options.target, threads, "fp32", failed)
+            return failed(name, threads, settings, failure)
 
 
 def run(options: argparse.Namespace) -> bool:
-    """Says whether every model gave the right values. Results are saved as they come."""
-    cases = suites(options.offline, options.folder)[options.suite].cases
-    names = [name for name in cases if any(fnmatch(name, pattern) for pattern in options.only)]
-    if not names:
-        raise TvmExtError("No model to run. Check --only, or give a folder of .onnx files.")
-    results.require_folder(options.output)
-    measured: list[results.Result] = []
+    """Time the suite, and save results as they come. Says whether every model was right."""
+    cases = matching(suites(options.offline, options.folder)[options.suite].cases, options.only)
+    output.require_folder(options.output)
+    measured: list[Measurement] = []
     paths: list[Path] = []
     try:
-        for name in names:
-            source = make(name, cases[name])
+        for name, case in cases.items():
+            source = make(name, case)
             for threads in options.threads or sorted({1, targets.resolve(options.target).threads}):
                 measured.append(measure(options, name, source, threads))
-                paths = results.write(measured, options.output, f"board-{options.suite}")
+                paths = output.write(measured, options.output, f"board-{options.suite}")
     finally:
         if paths:
-            print(f"\n{measured[0].machine}\n\n{results.markdown(results.summary(measured))}\n")
-            print(*results.notes(measured), f"Wrote {' and '.join(map(str, paths))}", sep="\n")
+            print(f"\n{measured[0].machine}\n\n{tables.markdown(tables.summary(measured))}\n")
+            print(*tables.notes(measured), f"Wrote {' and '.join(map(str, paths))}", sep="\n")
     return all(result.engines[OURS].rounds for result in measured)
 
 
 if __name__ == "__main__":
-    try:
-        sys.exit(0 if run(parse_arguments()) else 1)
-    except TvmExtError as error:
-        print(f"error: {error}", file=sys.stderr)
-        sys.exit(2)
+    exit_after(lambda: run(parse_arguments()))

@@ -9,39 +9,39 @@ from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
 
+from tvm_ext.bench.engines.ours import compile_job
 from tvm_ext.bench.harness import Settings
-from tvm_ext.bench.peers import OURS, Job
+from tvm_ext.bench.peers import OURS, SAVED
 from tvm_ext.bench.worker import Worker
 from tvm_ext.compiler.cache import FOLDER_VARIABLE
 from tvm_ext.formats import onnx_file
 from tvm_ext.passes.rebatch import rebatch_model
-from tvm_ext.verification import reference
+from tvm_ext.verification.samples import seeded_inputs
 
 MEMORY_COLUMNS = ["Model", "File MB", "Compiling MB", "Running MB", "ONNX Runtime MB"]
 CACHE_COLUMNS = ["Model", "First compile s", "From the cache s", "Whole process s"]
 REBATCH_COLUMNS = ["Model", "Rebatch s", "With verification s"]
 _COMPILE = """
-import sys, time, tvm_ext.compiler
+import sys, time
+from tvm_ext import compile
 start = time.perf_counter()
-tvm_ext.compiler.compile(sys.argv[1], threads=int(sys.argv[2]))
+compile(sys.argv[1], threads=int(sys.argv[2]))
 print(time.perf_counter() - start)
 """
 
 
 def memory(source: onnx_file.Source, settings: Settings) -> list[str]:
-    """Each figure is the peak of a new process. A running one loads the saved model."""
+    """The file's size, and the peaks of new processes. A running one loads the saved model."""
     with tempfile.TemporaryDirectory(prefix="tvm-ext-") as folder:
-        path, saved = Path(folder) / "model.onnx", Path(folder) / "model.compiled"
+        path = Path(folder) / "model.onnx"
+        saved = Path(folder) / "model.compiled"
         onnx_file.save(onnx_file.load(source), path)
-        feeds = reference.seeded_inputs(path)
-        job = Job(path, settings.threads[0], settings.target, settings.precision, settings.db)
-        job.compile().save(saved)
+        feeds = seeded_inputs(path)
+        job = settings.job(path, settings.threads[0])
+        compile_job(job).save(saved)
         sizes = [path.stat().st_size]
-        for engine, each in (
-            (OURS, job),
-            ("saved", replace(job, path=saved)),
-            ("onnxruntime", job),
-        ):
+        jobs = {OURS: job, SAVED: replace(job, path=saved), "onnxruntime": job}
+        for engine, each in jobs.items():
             with closing(Worker(settings.timeout)) as worker:
                 worker.build(engine, each, feeds)
                 sizes.append(worker.peak_bytes() or 0)
@@ -51,7 +51,8 @@ def memory(source: onnx_file.Source, settings: Settings) -> list[str]:
 def cache(source: onnx_file.Source, settings: Settings) -> list[str]:
     """Two compiles, each in a new process. The last figure adds the second's start and imports."""
     with tempfile.TemporaryDirectory(prefix="tvm-ext-") as folder:
-        onnx_file.save(onnx_file.load(source), path := Path(folder) / "model.onnx")
+        path = Path(folder) / "model.onnx"
+        onnx_file.save(onnx_file.load(source), path)
         command = [sys.executable, "-c", _COMPILE, str(path), str(settings.threads[0])]
         environment = {**os.environ, FOLDER_VARIABLE: str(Path(folder) / "cache")}
         seconds = []
@@ -62,6 +63,7 @@ def cache(source: onnx_file.Source, settings: Settings) -> list[str]:
 
 
 def rebatch(source: onnx_file.Source, _: Settings) -> list[str]:
+    """Seconds to change the batch to 2, without and with verification."""
     cells = []
     for verify in (False, True):
         start = time.perf_counter()

@@ -9,7 +9,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import TypeAlias
 
 import timm
 import torch
@@ -17,15 +17,20 @@ import torchvision
 import transformers
 from torch import nn
 
+Tensors: TypeAlias = torch.Tensor | tuple[torch.Tensor, ...]
+
 
 class Outputs(nn.Module):
     """Keeps the tensors that `select` takes from a model and its input."""
 
-    def __init__(self, model: nn.Module, select: Callable[[Any, torch.Tensor], Any]) -> None:
+    def __init__(
+        self, model: nn.Module, select: Callable[[nn.Module, torch.Tensor], Tensors]
+    ) -> None:
         super().__init__()
-        self.model, self.select = model, select
+        self.model = model
+        self.select = select
 
-    def forward(self, x: torch.Tensor) -> Any:
+    def forward(self, x: torch.Tensor) -> Tensors:
         return self.select(self.model, x)
 
 
@@ -130,6 +135,8 @@ def whisper() -> nn.Module:
 
 @dataclass(frozen=True)
 class Export:
+    """A model, the shape of one sample, and the exporter to use."""
+
     build: Callable[[], nn.Module]
     shape: tuple[int, ...]
     dynamo: bool  # else TorchScript
@@ -143,40 +150,44 @@ class Export:
 IMAGE = (3, 224, 224)
 from_timm = partial(partial, timm.create_model)
 EXPORTS = {
-    "crnn": Export(Crnn, (1, 32, 100), False),
-    "squeezenet": Export(torchvision.models.squeezenet1_1, IMAGE, False),
-    "shufflenet_v2": Export(torchvision.models.shufflenet_v2_x1_0, IMAGE, False),
-    "efficientnet_b0": Export(from_timm("efficientnet_b0"), IMAGE, False),
-    "densenet121": Export(torchvision.models.densenet121, (3, 128, 128), False),
+    "crnn": Export(Crnn, (1, 32, 100), dynamo=False),
+    "squeezenet": Export(torchvision.models.squeezenet1_1, IMAGE, dynamo=False),
+    "shufflenet_v2": Export(torchvision.models.shufflenet_v2_x1_0, IMAGE, dynamo=False),
+    "efficientnet_b0": Export(from_timm("efficientnet_b0"), IMAGE, dynamo=False),
+    "densenet121": Export(torchvision.models.densenet121, (3, 128, 128), dynamo=False),
     "googlenet": Export(
-        partial(torchvision.models.googlenet, aux_logits=False, init_weights=False), IMAGE, False
+        partial(torchvision.models.googlenet, aux_logits=False, init_weights=False),
+        IMAGE,
+        dynamo=False,
     ),
-    "vit_tiny": Export(from_timm("vit_tiny_patch16_224"), IMAGE, False),
+    "vit_tiny": Export(from_timm("vit_tiny_patch16_224"), IMAGE, dynamo=False),
     "swin": Export(
-        from_timm("swin_tiny_patch4_window7_224", embed_dim=48, depths=(2, 2, 2, 2)), IMAGE, False
+        from_timm("swin_tiny_patch4_window7_224", embed_dim=48, depths=(2, 2, 2, 2)),
+        IMAGE,
+        dynamo=False,
     ),
-    "ssdlite": Export(ssdlite, (3, 320, 320), False),
-    "wav2vec2": Export(wav2vec2, (16000,), False),
-    "unet": Export(unet, (3, 128, 128), True),
-    "espcn": Export(espcn, (1, 128, 128), True),
-    "convnext_atto": Export(from_timm("convnext_atto", ls_init_value=0.3), IMAGE, True),
-    "regnet_y": Export(torchvision.models.regnet_y_400mf, IMAGE, True),
-    "lraspp": Export(lraspp, (3, 256, 256), True),
-    "distilbert": Export(distilbert, (128,), True, vocabulary=8000),
-    "gpt2": Export(gpt2, (64,), True, vocabulary=8000),
-    "whisper": Export(whisper, (80, 1000), True),
-    "mobilenet_v2": Export(torchvision.models.mobilenet_v2, IMAGE, False),
-    "resnext50": Export(torchvision.models.resnext50_32x4d, (3, 160, 160), False),
-    "mobilevit": Export(from_timm("mobilevit_xxs"), (3, 256, 256), False),
-    "ghostnet": Export(from_timm("ghostnet_100"), IMAGE, False),
-    "cspdarknet": Export(from_timm("cs3darknet_focus_s"), (3, 256, 256), False),
-    "poolformer": Export(from_timm("poolformer_s12"), IMAGE, False),
-    "mnasnet": Export(torchvision.models.mnasnet1_0, IMAGE, True),
-    "inception_v3": Export(from_timm("inception_v3"), (3, 171, 171), False),
-    "edgenext": Export(from_timm("edgenext_xx_small", ls_init_value=0.3), IMAGE, False),
-    "res2net": Export(from_timm("res2net50_26w_4s"), (3, 128, 128), False),
-    "mixer": Export(from_timm("mixer_s32_224", num_classes=0), IMAGE, True),
-    "hrnet": Export(from_timm("hrnet_w18_small"), IMAGE, False),
+    "ssdlite": Export(ssdlite, (3, 320, 320), dynamo=False),
+    "wav2vec2": Export(wav2vec2, (16000,), dynamo=False),
+    "unet": Export(unet, (3, 128, 128), dynamo=True),
+    "espcn": Export(espcn, (1, 128, 128), dynamo=True),
+    "convnext_atto": Export(from_timm("convnext_atto", ls_init_value=0.3), IMAGE, dynamo=True),
+    "regnet_y": Export(torchvision.models.regnet_y_400mf, IMAGE, dynamo=True),
+    "lraspp": Export(lraspp, (3, 256, 256), dynamo=True),
+    "distilbert": Export(distilbert, (128,), dynamo=True, vocabulary=8000),
+    "gpt2": Export(gpt2, (64,), dynamo=True, vocabulary=8000),
+    "whisper": Export(whisper, (80, 1000), dynamo=True),
+    "mobilenet_v2": Export(torchvision.models.mobilenet_v2, IMAGE, dynamo=False),
+    "resnext50": Export(torchvision.models.resnext50_32x4d, (3, 160, 160), dynamo=False),
+    "mobilevit": Export(from_timm("mobilevit_xxs"), (3, 256, 256), dynamo=False),
+    "ghostnet": Export(from_timm("ghostnet_100"), IMAGE, dynamo=False),
+    "cspdarknet": Export(from_timm("cs3darknet_focus_s"), (3, 256, 256), dynamo=False),
+    "poolformer": Export(from_timm("poolformer_s12"), IMAGE, dynamo=False),
+    "mnasnet": Export(torchvision.models.mnasnet1_0, IMAGE, dynamo=True),
+    "inception_v3": Export(from_timm("inception_v3"), (3, 171, 171), dynamo=False),
+    "edgenext": Export(from_timm("edgenext_xx_small", ls_init_value=0.3), IMAGE, dynamo=False),
+    "res2net": Export(from_timm("res2net50_26w_4s"), (3, 128, 128), dynamo=False),
+    "mixer": Export(from_timm("mixer_s32_224", num_classes=0), IMAGE, dynamo=True),
+    "hrnet": Export(from_timm("hrnet_w18_small"), IMAGE, dynamo=False),
 }
 
 

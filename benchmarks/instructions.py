@@ -13,22 +13,23 @@ import tempfile
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import numpy as np
 import onnx
 import typer
 
-from tvm_ext.bench.stock_remote import has_relay
 from tvm_ext.compiler.driver import compile
 from tvm_ext.errors import TvmExtError, suggest
 from tvm_ext.runtime.base import Model
 from tvm_ext.runtime.emulator import emulate, qemu_command
 from tvm_ext.runtime.rpc.client import gist
 from tvm_ext.system.files import atomic_output
+from tvm_ext.system.installed import HAS_RELAY
 from tvm_ext.targets import Cpu, resolve
 from tvm_ext.verification import reference
-from tvm_ext.verification.compare import errors_of
+from tvm_ext.verification.error import largest_error
+from tvm_ext.verification.samples import seeded_inputs
 
 from . import models
 from .stock_program import stock_program
@@ -47,15 +48,23 @@ STOCK_SCHEDULES = {
     },
 }
 _HOUR = 3600
+_FIRST_QEMU_OF_API_2 = 9
+
+# For each way to build: what it executed and its error, or why it failed.
+Counts = dict[str, dict[str, float | str]]
 
 
-def count(model: Model, feeds: dict[str, np.ndarray], libc: bool = True) -> tuple[int, list[Any]]:
+def count(
+    model: Model, feeds: dict[str, np.ndarray], libc: bool = True
+) -> tuple[int, list[np.ndarray]]:
     """The instructions in one call, and its outputs."""
     program = emulate(model, _HOUR, libc)
     banner = subprocess.check_output([qemu_command(model.cpu)[0], "--version"], text=True)
-    api_version = 1 if int(re.findall(r"version (\d+)", banner)[0]) < 9 else 2
+    qemu_version = int(re.findall(r"version (\d+)", banner)[0])
+    api_version = 2 if qemu_version >= _FIRST_QEMU_OF_API_2 else 1
     with tempfile.TemporaryDirectory(prefix="tvm-ext-") as folder:
-        source, plugin = Path(__file__).with_name("count_instructions.c"), f"{folder}/count.so"
+        source = Path(__file__).with_name("count_instructions.c")
+        plugin = f"{folder}/count.so"
         flags = ["-O2", "-shared", "-fPIC", f"-DAPI_VERSION={api_version}"]
         subprocess.run(["cc", *flags, source, "-o", plugin], check=True)
         # The run with no call does the same start-up and input and output.
@@ -64,13 +73,14 @@ def count(model: Model, feeds: dict[str, np.ndarray], libc: bool = True) -> tupl
     return after - before, program.outputs_in(busy.stdout)
 
 
-def measure(source: onnx.ModelProto, cpu: Cpu) -> dict[str, dict[str, Any]]:
-    feeds = reference.seeded_inputs(source)
+def measure(source: onnx.ModelProto, cpu: Cpu) -> Counts:
+    feeds = seeded_inputs(source)
     expected = reference.run(source, feeds)
     builders: dict[str, Callable[[], Model]] = {"tvm-ext": partial(compile, source, target=cpu)}
     for name, keys in STOCK_SCHEDULES[cpu.arch].items():
         builders[name] = partial(stock_program, source, cpu, keys)
-    results: dict[str, dict[str, Any]] = {}
+    results: Counts = {}
+    ours = 0
     for name, build in builders.items():
         try:
             executed, outputs = count(build(), feeds)
@@ -80,9 +90,11 @@ def measure(source: onnx.ModelProto, cpu: Cpu) -> dict[str, dict[str, Any]]:
             results[name] = {"failed": gist(error)}
             print(f"  {name:32} failed: {gist(error)}", flush=True)
             continue
-        worst = max(errors_of(outputs, expected))
+        worst = largest_error(outputs, expected)
         results[name] = {"executed": executed, "error": worst}
-        ratio = executed / results["tvm-ext"]["executed"]
+        if name == "tvm-ext":
+            ours = executed
+        ratio = executed / ours
         print(f"  {name:32} {executed:>15,}  {ratio:6.2f}x  error {worst:.1e}", flush=True)
     return results
 
@@ -93,7 +105,7 @@ def main(
     output: Annotated[Path, typer.Option("--json")] = Path("instructions.json"),
 ) -> None:
     """MODEL is an ONNX file or a name from the suite; TARGET is for AArch64 or Hexagon."""
-    if not has_relay():
+    if not HAS_RELAY:
         raise TvmExtError("The baseline is stock Relay. Run this with the `relay` extra.")
     results = {}
     for case in cases or CASES:

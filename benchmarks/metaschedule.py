@@ -8,7 +8,6 @@ import time
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
 
 import onnx
 import tvm
@@ -23,15 +22,13 @@ _TRIALS_PER_BATCH = 16
 _RECORDS, _WORKLOADS = "database_tuning_record.json", "database_workload.json"
 _HISTORY = "history.json"  # the seconds and the number of records after each batch
 
-os.environ["TOPHUB_LOCATION"] = "NONE"  # or Relay downloads tuning logs
-
 
 class _TimeIsUp(Exception):
     pass
 
 
-def _channels_last(source: onnx.ModelProto) -> Any:
-    """The layout that TVM's guide advises for searched schedules."""
+def _channels_last(source: onnx.ModelProto) -> tvm.IRModule:
+    """The model in the layout that TVM's guide advises for searched schedules."""
     passes = relay.transform
     pools = ("nn.max_pool2d", "nn.avg_pool2d", "nn.global_avg_pool2d")
     layouts = {"nn.conv2d": ["NHWC", "default"]} | {pool: ["NHWC"] for pool in pools}
@@ -48,11 +45,13 @@ def search(source: onnx.ModelProto, cpu: Cpu, folder: Path, minutes: float) -> N
     shutil.rmtree(folder, ignore_errors=True)
     folder.mkdir(parents=True)
     os.environ["TVM_NUM_THREADS"] = str(cpu.threads)  # for the runner; building uses every core
-    module, history, start = _channels_last(source), [], time.monotonic()
+    module = _channels_last(source)
+    history = []
+    start = time.monotonic()
 
     @meta_schedule.derived_object
-    class Clock(meta_schedule.measure_callback.PyMeasureCallback):
-        def apply(self, *_: Any) -> None:
+    class Stopwatch(meta_schedule.measure_callback.PyMeasureCallback):
+        def apply(self, *_: object) -> None:
             seconds = time.monotonic() - start
             history.append((seconds, len((folder / _RECORDS).read_bytes().splitlines())))
             with atomic_output(folder / _HISTORY) as draft:
@@ -68,7 +67,7 @@ def search(source: onnx.ModelProto, cpu: Cpu, folder: Path, minutes: float) -> N
             str(folder),
             max_trials_global=10**6,
             num_trials_per_iter=_TRIALS_PER_BATCH,
-            measure_callbacks=[*meta_schedule.MeasureCallback.create("default"), Clock()],
+            measure_callbacks=[*meta_schedule.MeasureCallback.create("default"), Stopwatch()],
             seed=0,
         )
     del os.environ["TVM_NUM_THREADS"]
@@ -85,12 +84,15 @@ def moments(folder: Path, minutes: float, shares: Sequence[float]) -> list[tuple
     """
     history = _history(folder)
     final = next((each for each in history if each[0] >= minutes * 60), history[-1])
-    reached = (
-        [each for each in history if each[0] <= share * minutes * 60] for share in shares[:-1]
-    )
-    return list(
-        {trials: (at, trials) for at, trials in (*(r[-1] for r in reached if r), final)}.values()
-    )
+    seconds_by_trials = {}
+    for share in shares[:-1]:
+        reached = [each for each in history if each[0] <= share * minutes * 60]
+        if reached:
+            seconds, trials = reached[-1]
+            seconds_by_trials[trials] = seconds
+    seconds, trials = final
+    seconds_by_trials[trials] = seconds
+    return [(seconds, trials) for trials, seconds in seconds_by_trials.items()]
 
 
 def build(source: onnx.ModelProto, cpu: Cpu, folder: Path, trials: int, library: Path) -> None:

@@ -16,51 +16,46 @@ import re
 import sys
 import warnings
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
+from multiprocessing.connection import Connection
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import onnx
+import onnxruntime
 
-Runner = Callable[[list[Any]], list[Any]]
+import tvm_ext
+from tvm_ext.system.installed import HAS_RELAY, tvm
+
+Arrays = list[np.ndarray]
+Runner = Callable[[Arrays], Arrays]
 
 TIMEOUT_SECONDS = 180
 # ONNX's own relative tolerance. Its absolute one, 1e-7, is below the rounding of a float32 sum.
 RELATIVE, ABSOLUTE = 1e-3, 1e-5
+_LONGEST_QUOTE = 300
 
 
 def with_tvm_ext(path: Path) -> Runner:
-    import tvm_ext
-
     model = tvm_ext.compile(path, threads=1, cache=False)
     return lambda inputs: model.run({spec.name: x for spec, x in zip(model.inputs, inputs)})
 
 
 def with_stock_tvm(path: Path) -> Runner:
-    """The importer and the virtual machine, with default settings."""
-    import tvm
-
-    from tvm_ext.system.installed import HAS_RELAY
-
+    """TVM's importer and virtual machine, with default settings."""
     if HAS_RELAY:
-        from tvm import relay
-
-        module, _ = relay.frontend.from_onnx(onnx.load(path))
-        main, tensor = (
-            relay.create_executor("vm", module, tvm.cpu(), "llvm").evaluate(),
-            tvm.nd.array,
-        )
+        module, _ = tvm.relay.frontend.from_onnx(onnx.load(path))
+        main = tvm.relay.create_executor("vm", module, tvm.cpu(), "llvm").evaluate()
+        tensor = tvm.nd.array
     else:
-        from tvm import relax
-        from tvm.relax.frontend.onnx import from_onnx
+        from tvm.relax.frontend.onnx import from_onnx  # Only a TVM with Relax has it.
 
-        module = relax.transform.DecomposeOpsForInference()(from_onnx(onnx.load(path)))
-        main = relax.VirtualMachine(tvm.compile(module, "llvm"), tvm.cpu())["main"]
+        module = tvm.relax.transform.DecomposeOpsForInference()(from_onnx(onnx.load(path)))
+        main = tvm.relax.VirtualMachine(tvm.compile(module, "llvm"), tvm.cpu())["main"]
         tensor = tvm.runtime.tensor
 
-    def arrays(result: Any) -> list[Any]:
+    def arrays(result: tvm.runtime.Object) -> Arrays:
         if hasattr(result, "numpy"):
             return [result.numpy()]
         if isinstance(result, int | float | tvm.runtime.ShapeTuple):
@@ -73,7 +68,7 @@ def with_stock_tvm(path: Path) -> Runner:
 SYSTEMS = {"tvm-ext": with_tvm_ext, "stock": with_stock_tvm}
 
 
-def stored(folder: Path, side: str, values: Any) -> Iterator[Any]:
+def stored(folder: Path, side: str, values: Iterable[onnx.ValueInfoProto]) -> Iterator[np.ndarray]:
     """The arrays of a data set's inputs or outputs, with sequences and optionals flattened."""
     for index, value in enumerate(values):
         data = (folder / f"{side}_{index}.pb").read_bytes()
@@ -81,12 +76,13 @@ def stored(folder: Path, side: str, values: Any) -> Iterator[Any]:
             yield from onnx.numpy_helper.to_list(onnx.SequenceProto.FromString(data))
         elif value.type.HasField("optional_type"):
             held = onnx.numpy_helper.to_optional(onnx.OptionalProto.FromString(data))
-            yield from held if isinstance(held, list) else [held]
+            yield from map(np.asarray, held if isinstance(held, list) else [held])
         else:
             yield onnx.numpy_helper.to_array(onnx.TensorProto.FromString(data))
 
 
-def difference(actual: list[Any], expected: list[Any]) -> str:
+def difference(actual: Arrays, expected: Arrays) -> str:
+    """How the outputs fail ONNX's own test, or nothing if they pass."""
     if len(actual) != len(expected):
         return f"{len(actual)} outputs for {len(expected)}"
     for index, (got, want) in enumerate(zip(actual, expected)):
@@ -101,10 +97,8 @@ def difference(actual: list[Any], expected: list[Any]) -> str:
     return ""
 
 
-def has_a_witness(case: Path, inputs: list[Any], outputs: list[Any]) -> bool:
+def has_a_witness(case: Path, inputs: Arrays, outputs: Arrays) -> bool:
     """Whether ONNX Runtime gives these outputs too. A few of the stored answers are faulty."""
-    import onnxruntime
-
     with suppress(Exception):
         session = onnxruntime.InferenceSession(case / "model.onnx")
         feeds = {value.name: x for value, x in zip(session.get_inputs(), inputs)}
@@ -113,24 +107,24 @@ def has_a_witness(case: Path, inputs: list[Any], outputs: list[Any]) -> bool:
 
 
 def judge(system: str, case: Path) -> tuple[str, str]:
-    from tvm_ext import TvmExtError
-
+    """The outcome of one case, and its details."""
     run = None
     try:
-        run, graph = SYSTEMS[system](case / "model.onnx"), onnx.load(case / "model.onnx").graph
+        run = SYSTEMS[system](case / "model.onnx")
+        graph = onnx.load(case / "model.onnx").graph
         for folder in sorted(case.glob("test_data_set_*")):
             inputs = list(stored(folder, "input", graph.input))
             outputs = run(inputs)
             if found := difference(outputs, list(stored(folder, "output", graph.output))):
                 return "disputed" if has_a_witness(case, inputs, outputs) else "wrong", found
-    except TvmExtError as error:
+    except tvm_ext.TvmExtError as error:
         return "refused" if run is None else "exception", str(error)
     except Exception as error:
-        return "exception", f"{type(error).__name__}: {str(error).strip()[-300:]}"
+        return "exception", f"{type(error).__name__}: {str(error).strip()[-_LONGEST_QUOTE:]}"
     return "passed", ""
 
 
-def serve(system: str, connection: Any) -> None:
+def serve(system: str, connection: Connection) -> None:
     os.environ["TOPHUB_LOCATION"] = "NONE"
     os.environ["TVM_NUM_THREADS"] = "1"
     warnings.simplefilter("ignore")
@@ -142,7 +136,8 @@ def serve(system: str, connection: Any) -> None:
 
 
 def outcomes(system: str, cases: list[Path]) -> Iterator[tuple[Path, str, str]]:
-    context, remaining = multiprocessing.get_context("spawn"), cases[::-1]
+    context = multiprocessing.get_context("spawn")
+    remaining = cases[::-1]
     while remaining:
         ours, theirs = context.Pipe()
         worker = context.Process(target=serve, args=(system, theirs), daemon=True)
@@ -150,7 +145,8 @@ def outcomes(system: str, cases: list[Path]) -> Iterator[tuple[Path, str, str]]:
         theirs.close()
         try:
             while remaining:
-                ours.send(case := remaining.pop())
+                case = remaining.pop()
+                ours.send(case)
                 if not ours.poll(TIMEOUT_SECONDS):
                     yield case, "timed out", ""
                     break
@@ -179,9 +175,8 @@ def main() -> int:
     with args.results.open("a+") as file:
         file.seek(0)
         done = {row["case"]: row["outcome"] for row in map(json.loads, file)}
-        for case, outcome, detail in outcomes(
-            args.system, [c for c in cases if c.name not in done]
-        ):
+        missing = [case for case in cases if case.name not in done]
+        for case, outcome, detail in outcomes(args.system, missing):
             done[case.name] = outcome
             row = {"case": case.name, "outcome": outcome, "detail": detail}
             print(json.dumps(row), file=file, flush=True)

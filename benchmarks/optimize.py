@@ -16,7 +16,7 @@ import time
 from collections.abc import Callable, Iterator
 from itertools import cycle
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import numpy as np
 import onnx
@@ -48,9 +48,9 @@ def _header(*names: str) -> None:
     _row(*["---"] * len(names))
 
 
-def _seconds(function: Callable[..., object], *args: Any, **options: Any) -> float:
+def _seconds(function: Callable[..., object], *args: object) -> float:
     start = time.perf_counter()
-    function(*args, **options)
+    function(*args)
     return time.perf_counter() - start
 
 
@@ -58,10 +58,12 @@ def _sources(files: list[Path] | None) -> Iterator[tuple[Path, Path]]:
     """Each model's path, and one to write to."""
     with tempfile.TemporaryDirectory() as folder:
         output = Path(folder) / "output.onnx"
-        yield from ((path, output) for path in files or ())
-        for name in () if files else _MODELS:
-            from .models import build
+        if files:
+            yield from ((path, output) for path in files)
+            return
+        from .models import build  # It needs the `bench` extra.
 
+        for name in _MODELS:
             path = Path(folder) / f"{name}.onnx"
             onnx.save(build(name), path)
             yield path, output
@@ -104,11 +106,14 @@ def peers(
 
 def _line_of(ops: list[str], count: int) -> onnx.ModelProto:
     """`count` nodes in a row. The binary ones all read one constant."""
-    nodes = [
-        onnx.helper.make_node(op, [f"v{i}", *["k"] * (op in ("Add", "Mul"))], [f"v{i + 1}"])
-        for i, op in zip(range(count), cycle(ops))
-    ]
-    first, last = (onnx.helper.make_tensor_value_info(f"v{i}", 1, [4, 4]) for i in (0, count))
+    nodes = []
+    for i, op in zip(range(count), cycle(ops)):
+        inputs = [f"v{i}", "k"] if op in ("Add", "Mul") else [f"v{i}"]
+        nodes.append(onnx.helper.make_node(op, inputs, [f"v{i + 1}"]))
+    first, last = (
+        onnx.helper.make_tensor_value_info(f"v{i}", onnx.TensorProto.FLOAT, [4, 4])
+        for i in (0, count)
+    )
     constant = onnx.numpy_helper.from_array(np.full(4, 0.5, np.float32), "k")
     graph = onnx.helper.make_graph(nodes, "line", [first], [last], [constant])
     return onnx.helper.make_model(graph, opset_imports=[onnx.helper.make_opsetid("", 17)])
@@ -125,7 +130,8 @@ def scaling(largest: int = 100_000) -> None:
     _header("Graph", "Nodes", "Nodes left", "Seconds", "Microseconds a node")
     for kind, ops in kinds.items():
         for count in (largest // 100, largest // 10, largest):
-            model, start = _line_of(ops, count), time.perf_counter()
+            model = _line_of(ops, count)
+            start = time.perf_counter()
             left = len(tvm_ext.onnx.optimize(model, verify=False).ir_model.graph)
             seconds = time.perf_counter() - start
             _row(kind, count, left, f"{seconds:.2f}", f"{seconds / count * 1e6:.0f}")
@@ -148,32 +154,32 @@ def memory(files: Files = None) -> None:
 @app.command("relay")
 def on_relay(nodes: int = 10_000, depth: int = 50_000, stock: bool = False) -> None:
     """`simplify()` on Relay functions. --stock adds SimplifyExpr, which needs far fewer --nodes."""
-    import tvm
-    from tvm import relay
+    # The other commands need no TVM.
+    from tvm import IRModule, relay, transform
 
-    import tvm_ext.relay
+    from tvm_ext.relay import simplify
 
-    def module(steps: list[Callable[[Any], Any]], count: int) -> Any:
+    def module(steps: list[Callable[[relay.Expr], relay.Expr]], count: int) -> IRModule:
         value = x = relay.var("x", shape=(4, 4))
         for _, step in zip(range(count), cycle(steps)):
             value = step(value)
-        return tvm.IRModule.from_expr(relay.Function([x], value))
+        return IRModule.from_expr(relay.Function([x], value))
 
-    def add(value: Any) -> Any:
+    def add(value: relay.Expr) -> relay.Expr:
         return value + relay.const(np.full(4, 0.5, np.float32))
 
-    def multiply(value: Any) -> Any:
+    def multiply(value: relay.Expr) -> relay.Expr:
         return value * relay.const(np.full(4, 0.5, np.float32))
 
     _header("Graph", "Pass", "Seconds")
     mixed = module([add, add, multiply, multiply, relay.tanh], nodes)
-    _row(f"{nodes} nodes", "simplify()", f"{_seconds(tvm_ext.relay.simplify(), mixed):.2f}")
+    _row(f"{nodes} nodes", "simplify()", f"{_seconds(simplify(), mixed):.2f}")
     if stock:
         passes = [relay.transform.InferType(), relay.transform.SimplifyExpr()]
-        seconds = _seconds(tvm.transform.Sequential(passes), mixed)
+        seconds = _seconds(transform.Sequential(passes), mixed)
         _row(f"{nodes} nodes", "SimplifyExpr", f"{seconds:.2f}")
     deep = module([add], depth)
-    _row(f"{depth} deep", "simplify()", f"{_seconds(tvm_ext.relay.simplify(), deep):.2f}")
+    _row(f"{depth} deep", "simplify()", f"{_seconds(simplify(), deep):.2f}")
 
 
 if __name__ == "__main__":

@@ -17,11 +17,11 @@ from concurrent.futures.process import BrokenProcessPool
 from functools import cache
 from multiprocessing import get_context
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import onnx
 import onnxruntime as ort
+from onnx.backend.test.case.node import collect_testcases
 
 from benchmarks.random_graphs import random_graph
 from tvm_ext import profiles
@@ -36,8 +36,8 @@ _HTP = {"htp_arch": "73", "soc_model": "43", "enable_htp_fp16_precision": "1"}
 
 
 @cache
-def _provider() -> tuple[list[Any], dict[str, str]]:
-    import onnxruntime_qnn as qnn
+def _provider() -> tuple[list[ort.OrtEpDevice], dict[str, str]]:
+    import onnxruntime_qnn as qnn  # It comes with the `qnn` extra.
 
     ort.register_execution_provider_library(qnn.EP_NAME, qnn.get_library_path())
     devices = [device for device in ort.get_ep_devices() if device.ep_name == qnn.EP_NAME]
@@ -86,8 +86,6 @@ class Judge:
 
 def operator_tests(development: bool) -> Iterator[Case]:
     """ONNX's tests that ONNX Runtime can load, with each input after the first made a constant."""
-    from onnx.backend.test.case.node import collect_testcases
-
     with warnings.catch_warnings(action="ignore"):
         cases = collect_testcases(None)  # type: ignore[arg-type]
     for case in cases:
@@ -96,7 +94,8 @@ def operator_tests(development: bool) -> Iterator[Case]:
             continue
         inputs, outputs = case.data_sets[0]
         plain = all(isinstance(each, np.ndarray | np.generic) for each in (*inputs, *outputs))
-        if not plain or (zlib.crc32(case.name.encode()) % 2 == 0) != development:
+        is_for_development = zlib.crc32(case.name.encode()) % 2 == 0
+        if not plain or is_for_development != development:
             continue
         for value, data in zip(model.graph.input[1:], inputs[1:]):
             model.graph.initializer.append(
@@ -113,10 +112,12 @@ def operator_tests(development: bool) -> Iterator[Case]:
 
 
 def compare(title: str, cases: Iterable[Case], judge: Judge) -> None:
+    """Print each case on which `check` and the compiler disagree, and then the totals."""
     counts: Counter[str] = Counter()
     for name, model in cases:
         loaded = onnx_file.load(model)
-        findings, accepted = profiles.check(loaded.graph, "qnn"), judge.accepts(model)
+        findings = profiles.check(loaded.graph, "qnn")
+        accepted = judge.accepts(model)
         counts.update(graphs=1, agree=findings.ok == accepted, refused=not accepted)
         if findings.ok != accepted:
             counts["false alarms" if accepted else "missed"] += 1

@@ -3,25 +3,27 @@
 import random
 from collections.abc import Callable
 from math import prod
-from typing import Any
 
 import numpy as np
 import onnx
 import onnx_ir as ir
 
 from tvm_ext.graph import Editor, static_shape
+from tvm_ext.graph.editor import Operand
 
 OPSETS = (9, 10, 11, 12, 13, 17, 18, 19, 20, 21)
 _UNARY = """Abs Atan Celu Cos Dropout Elu Erf Gelu HardSigmoid HardSwish Identity LeakyRelu Mish Neg
     Relu Selu Sigmoid Sin Softplus Softsign Tanh Asinh Shrink""".split()  # noqa: SIM905
+_MOST_ELEMENTS = 20_000
 _REDUCTIONS = ("L1", "L2", "LogSumExp", "Max", "Mean", "Min", "Sum", "SumSquare")
 
 
-class _Chain:
+class _LayerChain:
     """Adds one layer at a time. A method returns None if its layer does not fit the tensor."""
 
     def __init__(self, seed: int) -> None:
-        self.rng, self.data = random.Random(seed), np.random.default_rng(seed)
+        self.rng = random.Random(seed)
+        self.data = np.random.default_rng(seed)
         self.opset = self.rng.choice(OPSETS)
         self.shape: tuple[int, ...] = (
             self.rng.choice((1, 1, 2)),
@@ -34,7 +36,7 @@ class _Chain:
         self.edit.begin(ir.node("Identity", []))
         self.seen = [self.x]
 
-    def op(self, op_type: str, *inputs: Any, **attributes: Any) -> ir.Value:
+    def op(self, op_type: str, *inputs: Operand, **attributes: object) -> ir.Value:
         node = self.edit.node(op_type, inputs, attributes)
         for value in node.inputs:
             if value is not None and value.const_value is not None:
@@ -64,14 +66,16 @@ class _Chain:
             alike = [value for value in self.seen if static_shape(value) == self.shape]
             return self.op(op, self.x, self.rng.choice(alike))
         shape = [self.rng.choice((1, size)) for size in self.shape[self.axis() :]]
-        return self.op(op, *self.rng.sample([self.x, self.weights(*shape)], 2))
+        operands: list[Operand] = [self.x, self.weights(*shape)]
+        return self.op(op, *self.rng.sample(operands, 2))
 
     def gate(self) -> ir.Value:
         shifted = self.op("Add", self.x, self.weights(*self.rng.choice(((), self.shape[-1:]))))
         return self.op("Mul", self.x, self.op("Relu", shifted))
 
     def reshape(self) -> ir.Value:
-        left, shape = prod(self.shape), []
+        left = prod(self.shape)
+        shape = []
         for _ in range(self.rng.choice((1, 2, 3, 3, 4, 5, 5, 6, 7))):
             shape.append(self.rng.choice([n for n in (1, 2, 2, 2, 3, 3, 4) if left % n == 0]))
             left //= shape[-1]
@@ -90,7 +94,8 @@ class _Chain:
         return self.op("Concat", self.x, self.op("Relu", self.x), axis=self.axis())
 
     def reduce(self) -> ir.Value | None:
-        op, keep = "Reduce" + self.rng.choice(_REDUCTIONS), self.rng.randrange(2)
+        op = "Reduce" + self.rng.choice(_REDUCTIONS)
+        keep = self.rng.randrange(2)
         axes = sorted({self.axis(), self.axis()})
         if len(axes) == len(self.shape):
             return None
@@ -108,12 +113,14 @@ class _Chain:
         return self.op("Slice", self.x, *(np.array(each, np.int64) for each in lists))
 
     def gather(self) -> ir.Value | None:
-        axis, shape = self.axis(), self.rng.choice(((), (1,), (3,), (2, 2)))
+        axis = self.axis()
+        shape = self.rng.choice(((), (1,), (3,), (2, 2)))
         indices = np.asarray(self.data.integers(self.shape[axis], size=shape))
         return self.op("Gather", self.x, indices, axis=axis) if len(self.shape) > 1 else None
 
     def pad(self) -> ir.Value:
-        rank, mode = len(self.shape), self.rng.choice(("constant", "constant", "edge", "reflect"))
+        rank = len(self.shape)
+        mode = self.rng.choice(("constant", "constant", "edge", "reflect"))
         pads = [0] * 2 * rank
         for axis in (self.axis(), rank - 1):
             for side in (0, rank):
@@ -129,7 +136,8 @@ class _Chain:
         return self.op("Expand", self.x, np.where(np.array(self.shape) == 1, 3, 1).astype(np.int64))
 
     def matmul(self) -> ir.Value:
-        size, kind = self.shape[-1], self.rng.random()
+        size = self.shape[-1]
+        kind = self.rng.random()
         if len(self.shape) == 2 and kind < 0.7:
             scales = {name: self.rng.choice((1.0, 0.5)) for name in ("alpha", "beta")}
             bias = self.weights(*self.rng.choice(((3,), (1,), (self.shape[0], 3))))
@@ -162,7 +170,10 @@ class _Chain:
         if not 3 <= len(self.shape) <= 5 or self.shape[1] > 16:
             return None
         op = self.rng.choice(("Conv", "Conv", "ConvTranspose", "MaxPool", "AveragePool"))
-        kernel = self.each(1, 2, 3, 3, 4, 5, 7, *[9] * (len(self.shape) < 5))
+        sizes = [1, 2, 3, 3, 4, 5, 7]
+        if len(self.shape) < 5:
+            sizes.append(9)
+        kernel = self.each(*sizes)
         strides, dilations = self.each(1, 1, 2, 2, 3, 4), self.each(1, 1, 1, 2)
         if self.opset < {"MaxPool": 10, "AveragePool": 19}.get(op, 0):
             dilations = [1] * len(kernel)
@@ -170,7 +181,7 @@ class _Chain:
         reach = [(size - 1) * step + 1 for size, step in zip(kernel, dilations)]
         if any(n + 2 * pad < r or n < 2 for n, pad, r in zip(self.shape[2:], pads, reach)):
             return None
-        common: dict[str, Any] = {"kernel_shape": kernel, "strides": strides, "pads": pads}
+        common: dict[str, object] = {"kernel_shape": kernel, "strides": strides, "pads": pads}
         if set(dilations) != {1}:
             common["dilations"] = dilations
         if op.endswith("Pool"):
@@ -200,18 +211,38 @@ class _Chain:
         )
 
 
-_LAYERS: list[Callable[[_Chain], ir.Value | None]] = [
-    *[_Chain.unary, _Chain.binary, _Chain.reshape, _Chain.transpose, _Chain.window] * 3,
-    *(_Chain.gate, _Chain.softmax, _Chain.concat, _Chain.reduce, _Chain.slice, _Chain.gather),
-    *(_Chain.pad, _Chain.repeat, _Chain.matmul, _Chain.normalize, _Chain.resize),
+_LAYERS: list[Callable[[_LayerChain], ir.Value | None]] = [
+    *[
+        _LayerChain.unary,
+        _LayerChain.binary,
+        _LayerChain.reshape,
+        _LayerChain.transpose,
+        _LayerChain.window,
+    ]
+    * 3,
+    *(
+        _LayerChain.gate,
+        _LayerChain.softmax,
+        _LayerChain.concat,
+        _LayerChain.reduce,
+        _LayerChain.slice,
+        _LayerChain.gather,
+    ),
+    *(
+        _LayerChain.pad,
+        _LayerChain.repeat,
+        _LayerChain.matmul,
+        _LayerChain.normalize,
+        _LayerChain.resize,
+    ),
 ]
 
 
 def random_graph(seed: int) -> onnx.ModelProto:
     """One to six float layers, whose input and output have at most five and four axes."""
-    chain = _Chain(seed)
+    chain = _LayerChain(seed)
     count = chain.rng.randint(1, 6)
-    while len(chain.seen) <= count and prod(chain.shape) < 20_000:
+    while len(chain.seen) <= count and prod(chain.shape) < _MOST_ELEMENTS:
         value = chain.rng.choice(_LAYERS)(chain)
         shape = static_shape(value)
         if value is not None and shape is not None:

@@ -18,6 +18,8 @@ Cases = dict[str, Callable[[], onnx.ModelProto | Path]]
 
 @dataclass(frozen=True)
 class Suite:
+    """Some models, and the default settings for timing them."""
+
     cases: Cases
     peers: Sequence[str] = RIVALS
     rounds: int = 5
@@ -33,9 +35,8 @@ def suites(offline: bool, folder: Path | None) -> dict[str, Suite]:
         make = partial(models.classifier, name, offline, batch, (height, width))
         return {f"{name} {batch}x3x{height}x{width}": make}
 
-    files: Cases = {
-        p.stem: partial(Path, p) for p in sorted(folder.glob("*.onnx") if folder else [])
-    }
+    paths = sorted(folder.glob("*.onnx")) if folder else []
+    files: Cases = {path.stem: partial(Path, path) for path in paths}
     grid: Cases = {
         f"lstm hidden {hidden} batch {batch}": partial(models.recurrent, "LSTM", hidden, batch)
         for hidden in (32, 64, 128, 256, 512)

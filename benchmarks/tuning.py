@@ -17,22 +17,24 @@ import onnx
 from matplotlib.figure import Figure
 
 from tvm_ext import targets, tuning
-from tvm_ext.bench import harness, results
-from tvm_ext.bench.peers import OURS, Job
-from tvm_ext.bench.tvm_build import stock_library
+from tvm_ext.bench import harness, output, results, tables
+from tvm_ext.bench.engines.stock import stock_library
+from tvm_ext.bench.peers import OURS, STOCK, Job
 from tvm_ext.bench.worker import Worker
 from tvm_ext.formats import onnx_file
 from tvm_ext.system.files import atomic_output
-from tvm_ext.verification import reference
+from tvm_ext.verification import reference, tolerances
+from tvm_ext.verification.samples import seeded_inputs
 
 from . import metaschedule, models
 
 THEIRS = "MetaSchedule"
 _SHARES_OF_THE_TIME = (1 / 6, 1 / 3, 1 / 2, 2 / 3, 1)
-_TOLERANCE = 1e-4
 
 
 class Point(NamedTuple):
+    """A build's place on the chart."""
+
     series: str
     minutes: float
     trials: int
@@ -44,7 +46,8 @@ Timings = dict[Point, results.Timing]
 
 def our_builds(path: Path, threads: int, minutes: float) -> Builds:
     builds = {Point(OURS, 0, 0): (OURS, Job(path, threads))}
-    db, due = path.with_name("records"), [share * minutes * 60 for share in _SHARES_OF_THE_TIME]
+    db = path.with_name("records")
+    due = [share * minutes * 60 for share in _SHARES_OF_THE_TIME]
 
     def keep(progress: tuning.Progress) -> None:
         copy = shutil.copytree(db, db.with_name(f"records-{progress.trials}"), dirs_exist_ok=True)
@@ -60,35 +63,36 @@ def our_builds(path: Path, threads: int, minutes: float) -> Builds:
 
 
 def their_builds(path: Path, threads: int, minutes: float, folder: Path) -> Builds:
-    source, cpu = onnx.load(path), targets.resolve("host", threads)
+    source = onnx.load(path)
+    cpu = targets.resolve("host", threads)
     metaschedule.search(source, cpu, folder, minutes)
-    builds = {Point(THEIRS, 0, 0): ("stock", Job(path, threads))}
+    builds = {Point(THEIRS, 0, 0): (STOCK, Job(path, threads))}
     for seconds, trials in metaschedule.moments(folder, minutes, _SHARES_OF_THE_TIME):
         alias = path.with_stem(f"after-{trials}")
         alias.symlink_to(path)
         metaschedule.build(source, cpu, folder, trials, stock_library(alias))
-        builds[Point(THEIRS, seconds / 60, trials)] = "stock", Job(alias, threads)
+        builds[Point(THEIRS, seconds / 60, trials)] = STOCK, Job(alias, threads)
     return builds
 
 
 def time_together(path: Path, builds: Builds) -> Timings:
-    feeds = reference.seeded_inputs(onnx_file.load(path))
-    expected, settings = reference.run(path, feeds), harness.Settings()
+    feeds = seeded_inputs(onnx_file.load(path))
+    expected = reference.run(path, feeds)
+    settings = harness.Settings()
     timings = {str(point): results.Timing() for point in builds}
     with ExitStack() as stack:
         workers = {name: stack.enter_context(closing(Worker(settings.timeout))) for name in timings}
         for point, (engine, job) in builds.items():
             built = workers[str(point)].build(engine, job, feeds)
-            harness.check(built, expected, _TOLERANCE, timings[str(point)])
-        harness.alternate({**workers}, timings, settings, lambda _: None)
+            harness.check(built, expected, tolerances.FLOAT32, timings[str(point)])
+        harness.alternate(workers, timings, settings, lambda _: None)
     return {point: timings[str(point)] for point in builds}
 
 
 def draw(measured: dict[str, Timings], title: str, path: Path) -> None:
     figure = Figure((4.6 * len(measured), 3.8), layout="constrained")
-    for axes, (name, timings) in zip(
-        figure.subplots(1, len(measured), squeeze=False)[0], measured.items()
-    ):
+    [panels] = figure.subplots(1, len(measured), squeeze=False)
+    for axes, (name, timings) in zip(panels, measured.items()):
         for series in dict.fromkeys(point.series for point in timings):
             curve = [
                 (point.minutes, timing.seconds * 1e3)
@@ -115,7 +119,7 @@ def report(measured: dict[str, Timings], threads: int, folder: Path) -> None:
     for name, (series, minutes, trials), timing in rows:
         figures = f"{(timing.seconds or 0) * 1e3:#.3g}", f"{timing.error or 0:.0e}"
         table.append([name, series, f"{minutes:.1f}", str(trials), *figures, timing.note])
-    print(results.markdown(table))
+    print(tables.markdown(table))
     points = [{"model": name, **point._asdict(), **asdict(timing)} for name, point, timing in rows]
     with atomic_output(folder / "tuning.json") as draft:
         draft.write_text(json.dumps({"version": 1, "threads": threads, "points": points}, indent=1))
@@ -133,12 +137,14 @@ def main() -> None:
     parser.add_argument("--offline", action="store_true", help="use seeded weights")
     parser.add_argument("--output", type=Path, default=Path("results"))
     options = parser.parse_args()
-    results.require_folder(options.output)
-    measured, threads = {}, options.threads
+    output.require_folder(options.output)
+    measured = {}
+    threads = options.threads
     for name in options.only:
         print(f"{name}: tuning", file=sys.stderr, flush=True)
         with tempfile.TemporaryDirectory(prefix="tvm-ext-") as folder:
-            onnx.save(models.build(name, options.offline), path := Path(folder) / "model.onnx")
+            path = Path(folder) / "model.onnx"
+            onnx.save(models.build(name, options.offline), path)
             search = options.output / "tuning" / name / f"metaschedule-{threads}"
             builds = our_builds(path, threads, options.our_minutes)
             builds |= their_builds(path, threads, options.minutes, search)

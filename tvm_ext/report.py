@@ -109,3 +109,8 @@ def record(event: Event) -> None:
         if left <= 1:
             raise Stopped
         _rewrites_left.set(left - 1)
+
+
+def counted(number: int, noun: str) -> str:
+    """Words like "1 thread" and "2 threads"."""
+    return f"{number} {noun}s" if number > 1 else f"{number} {noun}"

@@ -6,9 +6,9 @@ import onnx
 from huggingface_hub import hf_hub_download
 from safetensors.numpy import load_file
 
-from .builder import Builder
 from .int8 import quantize
 from .mobilenet import mobilenetv3
+from .network import Network
 from .resnet import resnet
 from .small import recurrent, tiny
 
@@ -31,7 +31,7 @@ def classifier(
 ) -> onnx.ModelProto:
     """With timm's published weights, or with seeded ones if `offline`."""
     repository, add_layers = CLASSIFIERS[name]
-    net = Builder(None if offline else load_file(hf_hub_download(repository, "model.safetensors")))
+    net = Network(None if offline else load_file(hf_hub_download(repository, "model.safetensors")))
     add_layers(net)
     return net.model(name, (batch, 3, *size), (batch, 1000))
 

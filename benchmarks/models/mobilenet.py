@@ -3,10 +3,12 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
-from .builder import Builder
+from .network import Network
 
 
 class Block(NamedTuple):
+    """An inverted residual, as a row of the paper's table."""
+
     kernel: int
     stride: int
     expanded: int
@@ -36,31 +38,35 @@ _LARGE = (
 )
 
 
-def mobilenetv3(net: Builder, large: bool) -> None:
+def mobilenetv3(net: Network, large: bool) -> None:
     stages, features = (_LARGE, 1280) if large else (_SMALL, 1024)
     channels = 16
-    x = net.conv("input", "conv_stem", (3, channels), 3, 2)
+    x = net.conv("input", "conv_stem", (3, channels), kernel=3, stride=2)
     x = _hard_swish(net, net.batch_norm(x, "bn1", channels))
     for stage, blocks in enumerate(stages):
         for index, block in enumerate(blocks):
             x = _inverted_residual(net, x, f"blocks.{stage}.{index}", channels, block)
             channels = block.outputs
-    name, wide = f"blocks.{len(stages)}.0", 6 * channels
+    name = f"blocks.{len(stages)}.0"
+    wide = 6 * channels
     x = net.batch_norm(net.conv(x, f"{name}.conv", (channels, wide)), f"{name}.bn1", wide)
     x = net.op("GlobalAveragePool", _hard_swish(net, x))
     x = _hard_swish(net, net.conv(x, "conv_head", (wide, features), bias=True))
     net.dense(net.op("Flatten", x), "classifier", features, 1000)
 
 
-def _inverted_residual(net: Builder, x: str, name: str, channels: int, block: Block) -> str:
-    activate: Callable[[Builder, str], str] = _hard_swish if block.hard_swish else _relu
-    wide, y = block.expanded, x
+def _inverted_residual(net: Network, x: str, name: str, channels: int, block: Block) -> str:
+    activate: Callable[[Network, str], str] = _hard_swish if block.hard_swish else _relu
+    wide = block.expanded
+    y = x
     norms = (f"{name}.bn{index}" for index in (1, 2, 3))
     expands = wide != channels
     if expands:
         y = net.conv(y, f"{name}.conv_pw", (channels, wide))
         y = activate(net, net.batch_norm(y, next(norms), wide))
-    y = net.conv(y, f"{name}.conv_dw", (wide, wide), block.kernel, block.stride, groups=wide)
+    y = net.conv(
+        y, f"{name}.conv_dw", (wide, wide), kernel=block.kernel, stride=block.stride, groups=wide
+    )
     y = activate(net, net.batch_norm(y, next(norms), wide))
     if block.squeezed:
         gate = net.op("GlobalAveragePool", y)
@@ -75,13 +81,13 @@ def _inverted_residual(net: Builder, x: str, name: str, channels: int, block: Bl
     return net.op("Add", y, x) if has_skip else y
 
 
-def _relu(net: Builder, x: str) -> str:
+def _relu(net: Network, x: str) -> str:
     return net.op("Relu", x)
 
 
-def _relu6_of_plus_3(net: Builder, x: str) -> str:
+def _relu6_of_plus_3(net: Network, x: str) -> str:
     return net.op("Clip", net.op("Add", x, 3.0), 0.0, 6.0)
 
 
-def _hard_swish(net: Builder, x: str) -> str:
+def _hard_swish(net: Network, x: str) -> str:
     return net.op("Div", net.op("Mul", x, _relu6_of_plus_3(net, x)), 6.0)

@@ -3,7 +3,7 @@
 import numpy as np
 import onnx
 
-from .builder import Builder
+from .network import Network
 
 _GATES = {"LSTM": 4, "GRU": 3, "RNN": 1}
 
@@ -12,7 +12,9 @@ def recurrent(
     kind: str = "LSTM", hidden: int = 128, batch: int = 1, steps: int = 150, features: int = 6
 ) -> onnx.ModelProto:
     """One layer over [steps, batch, features] from constant states. It returns every step."""
-    net, rows, spread = Builder(), _GATES[kind] * hidden, hidden**-0.5
+    net = Network()
+    rows = _GATES[kind] * hidden
+    spread = hidden**-0.5
     states = ["initial_h", "initial_c"] if kind == "LSTM" else ["initial_h"]
     sequence = net.op(
         kind,
@@ -32,6 +34,6 @@ def recurrent(
 
 def tiny() -> onnx.ModelProto:
     """So little work that its latency is the cost of a call."""
-    net = Builder()
+    net = Network()
     net.op("Relu", net.dense("input", "dense", 16, 16))
     return net.model("tiny", (1, 16), (1, 16))

@@ -12,8 +12,8 @@ import pytest
 
 from benchmarks import models
 from support import make_model
-from tvm_ext.bench import harness, results
-from tvm_ext.bench.results import Result, Timing
+from tvm_ext.bench import harness, tables
+from tvm_ext.bench.results import Measurement, Timing
 from tvm_ext.bench.worker import Built, Worker
 from tvm_ext.errors import TvmExtError
 
@@ -140,7 +140,29 @@ def test_a_late_worker_is_ended():
 def test_ratios_are_to_the_faster_peer():
     times = {"tvm-ext": [1, 2, 3], "stock": [1], "onnxruntime": [8], "openvino": [6]}
     engines = {name: Timing(rounds=rounds) for name, rounds in times.items()}
-    header, row = results.summary([Result("m", "cpu", "host", 1, "fp32", engines)])
+    result = Measurement(
+        model="m", machine="cpu", target="host", threads=1, precision="fp32", engines=engines
+    )
+    header, row = tables.summary([result])
     cells = dict(zip(header, row))
     assert (cells["Over the faster peer"], cells["stock ms"]) == ("3.00x", "1000 (0.50x)")
     assert cells["Spread"] == "100%"
+
+
+@pytest.mark.parametrize(
+    ("engine", "own"),
+    [
+        ("saved", set()),
+        ("onnxruntime", {"onnxruntime"}),
+        ("openvino", {"openvino"}),
+        ("stock", {"tvm"}),
+    ],
+)
+def test_a_worker_loads_no_other_engine(engine, own):
+    code = f"""
+import sys, tvm_ext.bench.worker as worker
+worker.import_engine({engine!r})
+print(*sys.modules)
+"""
+    loaded = set(subprocess.check_output([sys.executable, "-c", code], text=True).split())
+    assert loaded & {"tvm", "onnxruntime", "openvino", "tvm_ext.compiler", "matplotlib"} == own

@@ -3,12 +3,9 @@ from pathlib import Path
 import numpy as np
 import onnx
 import pytest
-import typer
 
 from support import assert_close, make_model
-from tvm_ext.cli.compile import compile
-from tvm_ext.cli.run import run
-from tvm_ext.cli.targets import targets
+from tvm_ext.cli import app
 from tvm_ext.errors import TvmExtError
 from tvm_ext.runtime import static
 
@@ -18,9 +15,6 @@ def tvm_ext_command(capsys, tmp_path, monkeypatch, net):
     """Runs a command line in a folder that holds x.npz, and gives its exit code and output."""
     monkeypatch.chdir(tmp_path)
     np.savez("x.npz", **net.feeds)
-    app = typer.Typer(rich_markup_mode=None)
-    for command in (compile, run, targets):
-        app.command()(command)
 
     def call(line):
         code = app(line.replace("NET", net.path).split(), standalone_mode=False)

@@ -9,7 +9,7 @@ import tvm.rpc
 
 from benchmarks import board as suite
 from support import assert_close
-from tvm_ext.bench.stock_remote import load_stock
+from tvm_ext.bench.on_board import load_stock
 from tvm_ext.errors import TvmExtError
 from tvm_ext.runtime.rpc import Board
 from tvm_ext.targets import machine, resolve

@@ -10,23 +10,31 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Callable
 from dataclasses import dataclass
 from multiprocessing.connection import Connection
 from pathlib import Path
-from typing import Any
+from typing import TypeVar, TypeVarTuple
 
 import numpy as np
 
 from ..errors import TvmExtError
-from .peers import ENGINES, Feeds, Job
+from .peers import Feeds, Job, import_engine
 
 _WARM_UP_SHARE = 0.2
 _IDLE_POLL_SECONDS = 0.01
 _IDLE_POLLS = 200
+_IDLE_SHARE = 0.1  # of one CPU
+_LONGEST_QUOTE = 200
+
+_Arguments = TypeVarTuple("_Arguments")
+_Answer = TypeVar("_Answer")
 
 
 @dataclass(frozen=True)
 class Built:
+    """An engine's version, the time of its build, and the outputs of its first call."""
+
     version: str
     seconds: float
     outputs: list[np.ndarray]
@@ -51,11 +59,11 @@ class Worker:
         self._connection = Connection(near.detach())
 
     def build(self, engine: str, job: Job, feeds: Feeds) -> Built:
-        return self._ask(self._timeout, "build", engine, job, feeds)
+        return self._ask(self._timeout, _Server.build, engine, job, feeds)
 
     def time(self, seconds: float) -> float:
         """The median seconds of a call, over a round of this length."""
-        return self._ask(self._timeout + 2 * seconds, "time", seconds)
+        return self._ask(self._timeout + 2 * seconds, _Server.time, seconds)
 
     def peak_bytes(self) -> int | None:
         """The most resident memory so far, where the system says."""
@@ -69,9 +77,14 @@ class Worker:
         self._connection.close()
         self._log.close()
 
-    def _ask(self, timeout: float, *request: Any) -> Any:
+    def _ask(
+        self,
+        timeout: float,
+        method: Callable[["_Server", *_Arguments], _Answer],
+        *arguments: *_Arguments,
+    ) -> _Answer:
         try:
-            self._connection.send(request)
+            self._connection.send((method, arguments))
             if not self._connection.poll(timeout):
                 self._process.kill()
                 raise TvmExtError(f"no result within {timeout:g} s; raise --timeout to wait longer")
@@ -87,10 +100,13 @@ class Worker:
 
 
 class _Server:
+    """The process's own side."""
+
     def build(self, name: str, job: Job, feeds: Feeds) -> Built:
-        engine = ENGINES[name]()
+        engine = import_engine(name)
         start = time.perf_counter()
-        self._run, self._feeds = engine.build(job), feeds
+        self._run = engine.build(job)
+        self._feeds = feeds
         # Some engines finish compiling in their first call, so it is timed and a second deducted.
         outputs = [np.array(output) for output in self._run(feeds)]
         seconds = time.perf_counter() - start
@@ -104,6 +120,7 @@ class _Server:
         return self._latest
 
     def _calls(self, seconds: float) -> list[float]:
+        """The time of each call in so many seconds, and of one at least."""
         run, feeds, clock = self._run, self._feeds, time.perf_counter
         stamps = [clock()]
         end = stamps[0] + seconds
@@ -114,24 +131,26 @@ class _Server:
 
 
 def _wait_until_idle() -> None:
-    """Thread pools spin for a while after a call, which would slow the next engine's round."""
+    """Wait for thread pools to stop spinning, which would slow the next engine's round."""
     for _ in range(_IDLE_POLLS):
         used = time.process_time()
         time.sleep(_IDLE_POLL_SECONDS)
-        if time.process_time() - used < _IDLE_POLL_SECONDS / 10:
+        if time.process_time() - used < _IDLE_SHARE * _IDLE_POLL_SECONDS:
             return
 
 
 def serve(descriptor: int) -> None:
-    connection, server = Connection(descriptor), _Server()
+    """Answer a Worker on this socket, until it ends the process."""
+    connection = Connection(descriptor)
+    server = _Server()
     while True:
-        method, *arguments = connection.recv()
+        method, arguments = connection.recv()
         try:
-            answer = getattr(server, method)(*arguments)
+            answer = method(server, *arguments)
         except TvmExtError as error:
             answer = TvmExtError(str(error))
         except Exception as error:  # The engines' errors share no base class.
             last = str(error).strip().rpartition("\n")[2].strip()
-            answer = TvmExtError(f"{type(error).__name__}: {last[:200]}")
+            answer = TvmExtError(f"{type(error).__name__}: {last[:_LONGEST_QUOTE]}")
         _wait_until_idle()
         connection.send(answer)

@@ -1,14 +1,19 @@
-"""The `tvm-ext` command. A module here that has a function of its own name is a subcommand."""
+"""The `tvm-ext` command.
 
-import pkgutil
+A subcommand is a class in arguments.py, and a module of its name here whose `main` takes that
+class. The module is imported only when its command runs, so it may import whatever it needs.
+"""
+
 import signal
 import sys
+from functools import wraps
 from importlib import import_module
 
 import typer
 
 from ..errors import TvmExtError
 from ..system.interrupts import interruptible
+from .arguments import COMMANDS
 
 app = typer.Typer(
     help="Repair, compile, run and time neural networks with Apache TVM.",
@@ -19,11 +24,16 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 
-for _module in pkgutil.iter_modules(__path__):
-    if not _module.name.startswith("_"):
-        _command = getattr(import_module(f"{__name__}.{_module.name}"), _module.name, None)
-        if _command is not None:
-            app.command()(_command)
+
+def _add_command(name: str, arguments: type) -> None:
+    @app.command(name)
+    @wraps(arguments, updated=())  # Typer reads the options and the help from the class.
+    def command(**values: object) -> None:
+        import_module(f"{__name__}.{name}").main(arguments(**values))
+
+
+for _name, _arguments in COMMANDS.items():
+    _add_command(_name, _arguments)
 
 
 def main() -> None:

@@ -2,97 +2,75 @@
 
 import sys
 from contextlib import nullcontext
-from pathlib import Path
-from typing import Annotated, Any
+from dataclasses import replace
 
-import typer
-
+from ..bench import output, tables
+from ..bench.engines.ours import options_of
+from ..bench.harness import Settings, benchmark
+from ..bench.peers import DEFAULT_PEERS, STOCK, Job, parse_peers
+from ..codegen.clocks import profile
+from ..compiler.driver import kernel_graph
 from ..errors import TvmExtError
+from ..runtime.rpc import Board
 from ..system.files import refuse_overwrite
-from .boards import Database, Precision, Rpc, RpcKey
-from .options import ModelPath, Shapes, Target, parse_shapes
-
-_PEERS_HELP = (
-    "Comma-separated, or `none`: stock, onnxruntime, openvino, openvino-default, pipeline."
-    "  [default: the first three; on a board, stock]"
-)
+from ..targets import resolve
+from .arguments import BenchArguments
+from .arrays import read_arrays
+from .options import parse_shapes
 
 
-def bench(
-    model: ModelPath,
-    shape: Shapes = None,
-    target: Target = "host",
-    threads: Annotated[
-        list[int] | None,
-        typer.Option(help="Threads for every engine. Repeatable.  [default: the target's cores]"),
-    ] = None,
-    peers: Annotated[str | None, typer.Option(help=_PEERS_HELP)] = None,
-    precision: Precision = "fp32",
-    db: Database = None,
-    inputs: Annotated[
-        Path | None, typer.Option(help="An .npz file of inputs.  [default: seeded ones]")
-    ] = None,
-    rounds: Annotated[int, typer.Option(help="Turns that each engine gets.")] = 5,
-    round_seconds: Annotated[float, typer.Option(help="The length of a turn.")] = 0.3,
-    timeout: Annotated[float, typer.Option(help="The most seconds for one build or turn.")] = 300,
-    kernels: Annotated[
-        bool, typer.Option("--kernels", help="Also print each kernel's time and share of peak.")
-    ] = False,
-    output: Annotated[
-        Path, typer.Option("--output", "-o", help="The folder for the JSON and the chart.")
-    ] = Path("results"),
-    rpc: Rpc = None,
-    key: RpcKey = None,
-) -> None:
-    """Check an ONNX model's values, then time it beside stock TVM, ONNX Runtime and OpenVINO."""
-    from .. import targets
-    from ..bench import results
-    from ..bench.harness import Settings, benchmark
-    from ..bench.peers import DEFAULT_PEERS, parse_peers
-    from ..runtime.rpc import Board
-    from .run import read_arrays
-
-    if kernels and rpc:
+def main(given: BenchArguments) -> None:
+    if given.kernels and given.rpc:
         raise TvmExtError("--kernels times kernels on this machine. Leave it or --rpc out.")
-    if key and not rpc:
+    if given.key and not given.rpc:
         raise TvmExtError("--key names a board in a tracker. Give the tracker with --rpc.")
-    feeds = read_arrays(inputs) if inputs else None
+    feeds = read_arrays(given.inputs) if given.inputs else None
     if not isinstance(feeds, dict | None):
-        raise TvmExtError(f"{inputs} does not name its array. Save it with numpy.savez.")
-    shapes = {name: data.shape for name, data in (feeds or {}).items()} | parse_shapes(shape)
-    chosen: tuple[str, ...] = ("stock",) if rpc else DEFAULT_PEERS
-    if peers is not None:
-        chosen = parse_peers(peers)
+        raise TvmExtError(f"{given.inputs} does not name its array. Save it with numpy.savez.")
+    shapes = {name: data.shape for name, data in (feeds or {}).items()} | parse_shapes(given.shape)
+    model = given.model
     for suffix in (".json", ".png"):
-        refuse_overwrite(output / f"{model.stem}{suffix}", [model])
+        refuse_overwrite(given.output / f"{model.stem}{suffix}", [model])
+    output.require_folder(given.output)
 
-    results.require_folder(output)
     measured = []
-    with Board(rpc, key, timeout) if rpc else nullcontext() as board:
-        counts = threads or [targets.resolve(target).threads]
-        turns = rounds, round_seconds, timeout
-        settings = Settings(counts, chosen, *turns, target, precision, db, board)
-        for result in benchmark(model, model.stem, settings, shapes, feeds, _show):
+    with Board(given.rpc, given.key, given.timeout) if given.rpc else nullcontext() as board:
+        settings = _settings(given, board)
+        for result in benchmark(
+            model, model.stem, settings, shapes=shapes, feeds=feeds, progress=_show
+        ):
             measured.append(result)
             print(f"\n{model.name} on {result.machine}; threads: {result.threads}\n")
-            print(results.markdown(results.detail(result)), *results.notes([result]), sep="\n")
-            if kernels:
-                options = {"threads": result.threads, "precision": precision, "db": db}
-                print("\n" + results.markdown(_kernel_table(model, target, shapes, **options)))
-    print("\nWrote", " and ".join(map(str, results.write(measured, output, model.stem))))
+            print(tables.markdown(tables.detail(result)), *tables.notes([result]), sep="\n")
+            if given.kernels:
+                job = settings.job(model, result.threads)
+                print("\n" + tables.markdown(_kernel_table(job, shapes)))
+    print("\nWrote", " and ".join(map(str, output.write(measured, given.output, model.stem))))
+
+
+def _settings(given: BenchArguments, board: Board | None) -> Settings:
+    default_peers = (STOCK,) if board else DEFAULT_PEERS
+    return Settings(
+        threads=given.threads or [resolve(given.target).threads],
+        peers=default_peers if given.peers is None else parse_peers(given.peers),
+        rounds=given.rounds,
+        round_seconds=given.round_seconds,
+        timeout=given.timeout,
+        target=given.target,
+        precision=given.precision,
+        db=given.db,
+        board=board,
+    )
 
 
 def _show(step: str) -> None:
     print(f"{step} ...", file=sys.stderr, flush=True)
 
 
-def _kernel_table(*arguments: Any, **options: Any) -> list[list[str]]:
-    from ..codegen.clocks import profile
-    from ..compiler.driver import prepare
-
+def _kernel_table(job: Job, shapes: dict[str, tuple[int, ...]]) -> tables.Table:
     _show("timing each kernel")
-    graph, cpu, _ = prepare(*arguments, **options)
-    rows = profile(graph, cpu)
+    options = replace(options_of(job), shapes=shapes)
+    rows = profile(kernel_graph(job.path, options), options.cpu)
     total = sum(row.seconds for row in rows)
     return [["Kernel", "Work", "µs", "Of the model", "GFLOP/s", "Of peak"]] + [
         [

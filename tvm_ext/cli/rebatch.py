@@ -2,60 +2,45 @@
 
 import re
 from contextlib import ExitStack
-from pathlib import Path
-from typing import Annotated
-
-import typer
 
 from ..errors import TvmExtError
+from ..passes.rebatch import rebatch_model
 from ..system.files import atomic_output, refuse_overwrite
-from .options import ModelPath, Shapes, parse_shapes
+from .arguments import RebatchArguments
+from .arrays import write_arrays
+from .options import parse_shapes
 
 
-def rebatch(
-    model: ModelPath,
-    output: Annotated[Path, typer.Option("--output", "-o", help="The ONNX file to write.")],
-    batch: Annotated[
-        str | None, typer.Option(metavar="N", help="A size, or a name for a symbolic batch.")
-    ] = None,
-    axis: Annotated[
-        list[str] | None,
-        typer.Option(
-            metavar="NAME:AXIS",
-            help="An input's batch axis, or `none` if all samples share it. Repeatable.",
-        ),
-    ] = None,
-    expose_states: Annotated[
-        bool,
-        typer.Option("--expose-states", help="Make recurrent states inputs and outputs."),
-    ] = False,
-    shape: Shapes = None,
-    verify: Annotated[bool, typer.Option(help="Compare a batch with single runs.")] = True,
-) -> None:
-    """Change the batch size of an ONNX model."""
-    import numpy as np
-
-    from ..passes.rebatch import rebatch_model
-
-    if batch is None and not expose_states:
+def main(given: RebatchArguments) -> None:
+    if given.batch is None and not given.expose_states:
         raise TvmExtError("Give --batch with a size or a name, or give --expose-states.")
-    refuse_overwrite(output, [model])
-    size = int(batch) if batch and re.fullmatch(r"-?[0-9]+", batch) else batch
+    output = given.output
+    refuse_overwrite(output, [given.model])
     result = rebatch_model(
-        model, size, parse_axes(axis), expose_states, parse_shapes(shape), verify
+        given.model,
+        _parse_batch(given.batch),
+        axes=_parse_axes(given.axis),
+        expose_states=given.expose_states,
+        shapes=parse_shapes(given.shape),
+        verify=given.verify,
     )
     states = output.with_name(f"{output.stem}.states.npz")
     with ExitStack() as stack:
         if result.states:
             refuse_overwrite(states, result.model.meta["files"])
-            np.savez(stack.enter_context(atomic_output(states)), **result.initial_states)  # type: ignore[arg-type]
+            # They take their place only once the model has.
+            write_arrays(stack.enter_context(atomic_output(states)), result.initial_states)
         result.save(output)
     print(result)
-    print("Verified against single runs." if verify else "Not verified.")
+    print("Verified against single runs." if given.verify else "Not verified.")
     print(f"Wrote {output}" + (f", and the initial states to {states}" if result.states else ""))
 
 
-def parse_axes(texts: list[str] | None) -> dict[str, int | None]:
+def _parse_batch(text: str | None) -> int | str | None:
+    return int(text) if text and re.fullmatch(r"-?[0-9]+", text) else text
+
+
+def _parse_axes(texts: list[str] | None) -> dict[str, int | None]:
     axes: dict[str, int | None] = {}
     for text in texts or []:
         name, _, where = text.rpartition(":")

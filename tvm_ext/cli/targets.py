@@ -1,5 +1,14 @@
 """`tvm-ext targets`"""
 
+from rich import print as show
+from rich.table import Table
+
+from ..errors import TvmExtError
+from ..targets import CATALOGUE, resolve
+from ..targets.cpu import KIB
+from .arguments import TargetsArguments
+
+# The features that decide which kernels a processor gets.
 _SHOWN = (
     "avx2",
     "avxvnni",
@@ -13,14 +22,7 @@ _SHOWN = (
 )
 
 
-def targets() -> None:
-    """List the named targets. Any TVM target for a CPU works too."""
-    from rich import print as show
-    from rich.table import Table
-
-    from ..errors import TvmExtError
-    from ..targets import CATALOGUE, resolve
-
+def main(_: TargetsArguments) -> None:
     rows = [(resolve(cpu.name), hardware) for cpu, hardware in CATALOGUE]
     note = "Any TVM target for a CPU works too, such as 'llvm -mcpu=znver4'."
     try:
@@ -36,7 +38,7 @@ def targets() -> None:
         table.add_row(
             cpu.name,
             f"{cpu.registers} x {cpu.vector_bytes} B",
-            f"{cpu.l1_bytes // 1024}/{cpu.l2_bytes // 1024}",
+            f"{cpu.l1_bytes // KIB}/{cpu.l2_bytes // KIB}",
             str(cpu.threads),
             " ".join(name for name in _SHOWN if name in cpu.features),
             hardware,

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any, Self
+from typing import Self
 
 import ml_dtypes  # noqa: F401  (it teaches NumPy names such as "bfloat16")
 import numpy as np
@@ -18,7 +18,7 @@ class TensorSpec:
     """An input or output. A dimension of None is dynamic; a shape of None has any rank."""
 
     name: str
-    shape: Any
+    shape: tuple[int | None, ...] | None
     dtype: np.dtype
 
     @property

@@ -11,7 +11,7 @@ import numpy as np
 from ..errors import TvmExtError
 from ..system.installed import HAS_RELAY, HOST_NAME, tvm
 from . import tvm_pool
-from .base import Contents, Feeds, Model, also_unpacked, require_runs_here
+from .base import Contents, Feeds, Model, require_runs_here
 from .manifest import Manifest
 
 # A loaded model, from its inputs in order to its outputs.
@@ -29,7 +29,6 @@ class VmModel(Model):
 
     kind = "vm"
 
-    @also_unpacked
     def __init__(
         self, manifest: Manifest, files: dict[str, bytes], needs_tvm_pool: bool = False
     ) -> None:

@@ -33,3 +33,12 @@ def refuse_overwrite(output: PathLike, inputs: Iterable[PathLike]) -> None:
     for source in inputs:
         if os.path.exists(output) and os.path.exists(source) and os.path.samefile(output, source):
             raise TvmExtError(f"{output} is also an input. Choose another output path.")
+
+
+def require_writable(output: Path, inputs: list[Path]) -> None:
+    """Raise if `output` cannot be written, so that it is known before the slow work."""
+    refuse_overwrite(output, inputs)
+    if output.is_dir():
+        raise TvmExtError(f"Cannot write {output}: it is a folder. Give a file's name.")
+    if not output.parent.is_dir():
+        raise TvmExtError(f"Cannot write {output}: there is no folder {output.parent}.")

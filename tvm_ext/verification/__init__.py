@@ -4,9 +4,3 @@ reference.py gives the right answer for the inputs that inputs.py and samples.py
 measures how far a result is from it, tolerances.py says how far it may be, and bisection.py finds
 the rewrite or layer at fault. The rest tells a wrong rewrite from one that only rounds differently.
 """
-
-from .baseline import run_original
-from .bisection import blame
-from .reference import Unverifiable
-
-__all__ = ["Unverifiable", "blame", "run_original"]

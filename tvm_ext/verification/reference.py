@@ -13,7 +13,7 @@ import onnx_ir as ir
 from ..errors import TvmExtError
 from ..formats import onnx_file
 from ..graph.evaluate import plain_session
-from .inputs import Data, Feeds, NamedData  # noqa: F401
+from .inputs import Data, NamedData
 
 # A model that is ready to run, from its inputs by name to its outputs in order.
 Run = Callable[[NamedData], Sequence[Data]]

@@ -29,6 +29,7 @@ from . import client as rpc_client
 _Arguments = TypeVarTuple("_Arguments")
 _Result = TypeVar("_Result")
 
+MOST_SECONDS = 1e6  # of a timeout: the system's waits overflow not far above it
 _START_SECONDS = 120
 _CONNECT_SECONDS = 20
 _LAST_PORT = 65535
@@ -56,7 +57,7 @@ class Board:
 
     def __init__(self, address: str, key: str | None = None, timeout: float = 120) -> None:
         host, port = parse_address(address)
-        if not 0 < timeout < 1e6:
+        if not 0 < timeout < MOST_SECONDS:
             raise TvmExtError(f"The timeout must be from 0 to a million seconds, not {timeout}.")
         self.name = address if key is None else f"{key} through {address}"
         self.timeout = timeout

@@ -8,7 +8,7 @@ import socket
 import struct
 import sys
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from multiprocessing.connection import Connection
 from pathlib import Path
@@ -73,10 +73,8 @@ class Client:
         make = runtime.tensor if hasattr(runtime, "tensor") else self.package.nd.array
         return make(array, self.session.cpu())
 
-    def load(
-        self, path: Path, wrap: Callable[[Client, tvm.runtime.Module], Loaded]
-    ) -> tuple[str, tvm.runtime.Module]:
-        """Upload a library. Returns its handle and its module."""
+    def upload(self, path: Path) -> tuple[str, tvm.runtime.Module]:
+        """Load a library on the board. Gives a handle for it, and its module."""
         # A new name each time, or the board's loader would hand back the library that it has.
         name = f"model-{os.urandom(8).hex()}.so"
         self.session.upload(str(path), name)
@@ -85,7 +83,6 @@ class Client:
             module = self.session.get_function("ffi.ModuleLoadFromFile")(place)
         else:
             module = self.session.load_module(name)
-        self.loaded[name] = wrap(self, module)
         return name, module
 
 
@@ -200,7 +197,8 @@ class _Ours:
 
 def load_ours(client: Client, path: Path) -> tuple[str, str]:
     """The model's handle, and the board's /proc/cpuinfo."""
-    handle, module = client.load(path, _Ours)
+    handle, module = client.upload(path)
+    client.loaded[handle] = _Ours(client, module)
     text = client.tensor(np.zeros(_CPUINFO_BYTES, np.uint8))
     module["tvm_ext_cpuinfo"](text)
     cpuinfo = text.numpy().tobytes().rstrip(b"\0").decode(errors="replace")

@@ -11,8 +11,8 @@ OPSET = 17
 IR_VERSION = 8
 
 
-class Builder:
-    """Layers take their weights from `checkpoint` by name. With none, the weights are seeded."""
+class Network:
+    """A graph that grows by layers. They take weights by name from `checkpoint`, or from a seed."""
 
     def __init__(self, checkpoint: dict[str, np.ndarray] | None = None, seed: int = 0) -> None:
         self._checkpoint = checkpoint
@@ -33,7 +33,7 @@ class Builder:
         return name
 
     def weight(self, name: str, shape: Sequence[int], spread: float, mean: float = 0.0) -> str:
-        """Seeded weights are uniform within `spread` of `mean`."""
+        """A constant's name. Seeded values are uniform within `spread` of `mean`."""
         if self._checkpoint is None:
             data = self._random.uniform(mean - spread, mean + spread, shape)
         else:
@@ -45,12 +45,15 @@ class Builder:
         x: str,
         name: str,
         channels: tuple[int, int],
+        *,
         kernel: int = 1,
         stride: int = 1,
         groups: int = 1,
         bias: bool = False,
     ) -> str:
-        per_group, outputs = channels[0] // groups, channels[1]
+        """A square convolution, padded to keep the size. `channels` are those in and out."""
+        inputs, outputs = channels
+        per_group = inputs // groups
         # He's variance keeps activations at one scale through a deep stack of ReLUs.
         spread = (6 / (per_group * kernel**2)) ** 0.5
         weights = [self.weight(f"{name}.weight", (outputs, per_group, kernel, kernel), spread)]
@@ -60,7 +63,7 @@ class Builder:
         return self.op("Conv", x, *weights, group=groups, **window)
 
     def batch_norm(self, x: str, name: str, channels: int, gain: float = 1.0) -> str:
-        """`gain` scales seeded weights only, so that a sum of branches does not grow."""
+        """A BatchNorm. `gain` scales seeded weights only, so that a sum of branches stays level."""
         return self.op(
             "BatchNormalization",
             x,
