@@ -200,7 +200,8 @@ def _copy(edit: Editor, value: ir.Value) -> ir.Value:
     require(is_pure(source), "its producer is random, stateful or unknown")
     require(not subgraphs(source), "its producer holds a subgraph")
     copy = copy_of(edit, source, *source.inputs)[source.outputs.index(value)]
-    copy.type, copy.shape = value.type, value.shape
+    copy.type = value.type
+    copy.shape = value.shape
     return copy
 
 

@@ -9,6 +9,9 @@ from .legalize import legalize
 
 
 def repair(profile: ProfileLike, max_cost: float | None = DEFAULT_MAX_COST) -> list[GraphPass]:
-    """Legalize, then work around the quirks. Run these last: a simplifier would undo them."""
+    """The passes that fit a graph to a profile: its limits first, then its quirks.
+
+    Run them last, since a simplifier would undo them.
+    """
     chosen = load(profile)
     return [legalize(chosen), duplicate_producers(chosen, max_cost), insert_reshapes(chosen)]

@@ -128,7 +128,9 @@ def tile_kernel(node: ir.Node, edit: Editor, limit: Limit) -> None:
 def trim_kernel(node: ir.Node, edit: Editor, limit: Limit) -> None:
     """Drop the taps that only ever see padding, and the padding with them"""
     window = StaticWindow(node)
-    kept, before, after = [], [], []
+    kept = []
+    before = []
+    after = []
     for axis, size in enumerate(window.sizes):
         taps = window.taps(axis)
         used = np.flatnonzero(((taps >= 0) & (taps < size)).any(axis=0))
@@ -233,7 +235,8 @@ def _phase_filters(weights: np.ndarray, window: Window) -> np.ndarray:
 def deconvolve_by_phases(node: ir.Node, edit: Editor, limit: Limit) -> None:
     """ConvTranspose of stride s  →  a Conv with a filter for each output phase, interleaved"""
     window = StaticWindow(node)
-    rank, strides = window.rank, window.strides
+    rank = window.rank
+    strides = window.strides
     filters = _phase_filters(_weights(node), Window.of(node))
     kernel = filters.shape[SPATIAL_START:]
     features = len(filters) // prod(strides)

@@ -116,7 +116,8 @@ _IDENTITIES: dict[str, Callable[[_Term, Callable[[str], Any]], _Term]] = {
 def _asinh_of_size(size: _Term) -> _Term:
     """log(a + √(a² + 1)), scaled by m = max(a, 1) so that the square cannot overflow."""
     scale = size.op("Max", 1)
-    a, one = size / scale, scale.op("Reciprocal")
+    a = size / scale
+    one = scale.op("Reciprocal")
     return scale.op("Log") + (a + (a * a + one * one).op("Sqrt")).op("Log")
 
 
@@ -155,7 +156,8 @@ def drop_no_op(node: ir.Node, edit: Editor, limit: Limit) -> None:
 def _passed_through(node: ir.Node) -> ir.Value | None:
     if not node.inputs or not is_pure(node):
         return None
-    x, result = node.inputs[0], node.outputs[0]
+    x = node.inputs[0]
+    result = node.outputs[0]
     if is_op(node, "Dropout", "Identity"):
         return x
     if is_op(node, "Cast"):
@@ -236,7 +238,8 @@ def clip_by_extrema(node: ir.Node, edit: Editor, limit: Limit) -> None:
 @rule("Pow")
 def cast_exponent(node: ir.Node, edit: Editor, limit: Limit) -> None:
     """Pow(x, integer)  →  Pow(x, float)"""
-    x, exponent = operand(node, 0), operand(node, 1)
+    x = operand(node, 0)
+    exponent = operand(node, 1)
     if float_type(x) != dtype_of(exponent):
         data = constant(exponent)
         cast = edit.op("Cast", exponent, to=x.dtype) if data is None else typed_like(x, data)

@@ -30,7 +30,8 @@ _MOST_STEPS = 512
 def _scaled(edit: Editor, value: ir.Value, factor: float) -> ir.Value:
     if factor == 1:
         return value
-    dtype, data = float_type(value), constant(value)
+    dtype = float_type(value)
+    data = constant(value)
     # In half precision the scaled constant could overflow where the product does not.
     if data is None or dtype.itemsize < 4:
         return arithmetic(edit, "Mul", value, factor)
@@ -70,7 +71,8 @@ def matmul_of_matrices(node: ir.Node, edit: Editor, limit: Limit) -> None:
 @rule("MatMul")
 def matmul_to_conv(node: ir.Node, edit: Editor, limit: Limit) -> None:
     """MatMul(x, W)  →  a 1×1 Conv over x's rows"""
-    x, weights = operand(node, 0), known(constant(node.inputs[1]), "the weights")
+    x = operand(node, 0)
+    weights = known(constant(node.inputs[1]), "the weights")
     require(float_type(x).itemsize <= 4, "runtimes have no convolution in double precision")
     require(weights.ndim == 2, "the weights are not one matrix")
     columns = swapped(edit, reshaped(edit, x, (1, prod(dims(x)[:-1]), dims(x)[-1], 1)), 1, 2)
@@ -98,9 +100,11 @@ def einsum_to_matmul(node: ir.Node, edit: Editor, limit: Limit) -> None:
         value = transposed(edit, value, [term.index(letter) for letter in order] + summed)
         return reshaped(edit, value, [prod(sizes[letter] for letter in each) for each in groups])
 
-    result, held = values[0], terms[0]
+    result = values[0]
+    held = terms[0]
     for index in range(1, len(values)):
-        term, needed = terms[index], wanted + "".join(terms[index + 1 :])
+        term = terms[index]
+        needed = wanted + "".join(terms[index + 1 :])
         batch = "".join(c for c in held if c in term and c in needed)
         inner = "".join(c for c in held if c in term and c not in needed)
         rows = "".join(c for c in held if c not in term and c in needed)
@@ -130,11 +134,13 @@ def unroll_rnn(node: ir.Node, edit: Editor, limit: Limit) -> None:
     plain = optional_operand(node, 4) is None and not course.batch_first
     require(plain and "clip" not in node.attributes, "it has lengths, a clip or another layout")
     weights, recurrence = (known(constant(node.inputs[i]), "the weights") for i in (1, 2))
-    given, first = optional_operand(node, 3), optional_operand(node, 5)
+    given = optional_operand(node, 3)
+    first = optional_operand(node, 5)
     directions, hidden, _ = weights.shape
     activations = attribute(node, "activations", ["Tanh"] * directions)
     require(set(activations) <= {"Tanh", "Relu", "Sigmoid"}, "its activation has parameters")
-    sequences, finals = [], []
+    sequences = []
+    finals = []
     for side in range(directions):
         driven = edit.op("MatMul", x, weights[side].T.copy())
         if given is not None:
@@ -143,7 +149,8 @@ def unroll_rnn(node: ir.Node, edit: Editor, limit: Limit) -> None:
         state = first and sliced(edit, first, {0: range(side, side + 1)})
         matrix = edit.constant(recurrence[side].T.copy())
         states = {}
-        for step in reversed(range(steps)) if course.runs_backwards(side) else range(steps):
+        order = reversed(range(steps)) if course.runs_backwards(side) else range(steps)
+        for step in order:
             total = sliced(edit, driven, {0: range(step, step + 1)})
             if state is not None:
                 total = edit.op("Add", total, edit.op("MatMul", state, matrix))

@@ -38,7 +38,8 @@ def _parts(node: ir.Node) -> dict[int, range]:
 @rule("Slice")
 def slice_each_axis(node: ir.Node, edit: Editor, limit: Limit) -> None:
     """x[a:b, c:d]  →  x[a:b][:, c:d]"""
-    value, parts = operand(node, 0), _parts(node)
+    value = operand(node, 0)
+    parts = _parts(node)
     if len(parts) != 1:
         for axis, part in parts.items():
             value = sliced(edit, value, {axis: part})
@@ -48,7 +49,8 @@ def slice_each_axis(node: ir.Node, edit: Editor, limit: Limit) -> None:
 @rule("Slice")
 def slice_by_pooling(node: ir.Node, edit: Editor, limit: Limit) -> None:
     """x[…, ::2, ::2]  →  a 1×1 MaxPool of stride 2"""
-    x, parts = operand(node, 0), _parts(node)
+    x = operand(node, 0)
+    parts = _parts(node)
     strided = {axis: part.step for axis, part in parts.items() if part.step != 1}
     if strided == {2: 2, 3: 2} and len(dims(x)) == 4 and dtype_of(x) == np.float32:
         spans = {axis: range(part[0], part[-1] + 1) for axis, part in parts.items()}
@@ -60,7 +62,8 @@ def slice_by_pooling(node: ir.Node, edit: Editor, limit: Limit) -> None:
 @rule("Slice")
 def slice_without_step(node: ir.Node, edit: Editor, limit: Limit) -> None:
     """x[a:b:s]  →  one column of x seen as rows of s, or else a Gather"""
-    x, parts = operand(node, 0), _parts(node)
+    x = operand(node, 0)
+    parts = _parts(node)
     if len(parts) != 1:
         return
     ((axis, part),) = parts.items()
@@ -81,7 +84,8 @@ def slice_without_step(node: ir.Node, edit: Editor, limit: Limit) -> None:
 @rule("Gather")
 def gather_by_slice(node: ir.Node, edit: Editor, limit: Limit) -> None:
     """Gather(x, i)  →  x[i : i + 1], and likewise a run of indices"""
-    x, indices = operand(node, 0), constant(node.inputs[1])
+    x = operand(node, 0)
+    indices = constant(node.inputs[1])
     if indices is None or not indices.size:
         return
     axis = axis_of(node) % len(dims(x))
@@ -95,7 +99,8 @@ def gather_by_slice(node: ir.Node, edit: Editor, limit: Limit) -> None:
 @rule("Gather")
 def gather_rows(node: ir.Node, edit: Editor, limit: Limit) -> None:
     """Gather  →  a Gather of rows by a flat list of indices, between Transposes"""
-    x, indices = operand(node, 0), operand(node, 1)
+    x = operand(node, 0)
+    indices = operand(node, 1)
     outer, size, inner = around(dims(x), axis_of(node))
     rows = swapped(edit, reshaped(edit, x, (outer, size, inner)), 0, 1)
     picked = edit.op("Gather", rows, reshaped(edit, indices, [prod(dims(indices))]), axis=0)
@@ -105,7 +110,8 @@ def gather_rows(node: ir.Node, edit: Editor, limit: Limit) -> None:
 @rule("Expand", "Tile")
 def repeat_by_concat(node: ir.Node, edit: Editor, limit: Limit) -> None:
     """Expand(x) or Tile(x)  →  Concat(x, x, …), doubling where there are many copies"""
-    x, result = operand(node, 0), dims(node.outputs[0])
+    x = operand(node, 0)
+    result = dims(node.outputs[0])
     value = reshaped(edit, x, (1,) * (len(result) - len(dims(x))) + dims(x))
     for axis in reversed(range(len(result))):
         count = result[axis] // dims(value)[axis]

@@ -51,7 +51,8 @@ def cascade_max_pool(node: ir.Node, edit: Editor, limit: Limit) -> None:
         reach = np.minimum(left, largest - 1)
         # Each stage takes its share of the pads, rounded up so that no stage runs out of input.
         share = -(-pads * reach // np.maximum(left, 1))
-        left, pads = left - reach, pads - share
+        left = left - reach
+        pads = pads - share
         value = edit.op(
             "MaxPool",
             value,

@@ -148,8 +148,9 @@ def _reduce(node: ir.Node, edit: Editor, highest: int) -> None:
 
 
 def _transpose(node: ir.Node, edit: Editor, highest: int) -> None:
-    """If too many axes stay apart, move one block into place at a time, which takes four."""
-    value, shape = operand(node, 0), dims(node.inputs[0])
+    """Transpose blocks of axes. If there are too many, move one at a time, which takes four."""
+    value = operand(node, 0)
+    shape = dims(node.inputs[0])
     wanted = [axis for axis in known(permutation_of(node), "the order") if shape[axis] != 1]
     order = sorted(wanted)
     while order != wanted:
@@ -175,7 +176,8 @@ def _blocks(order: Sequence[int], wanted: Sequence[int]) -> list[list[int]]:
 def _axis_by_axis(
     node: ir.Node, edit: Editor, axes: Sequence[int], change: Callable[[ir.Value, int], ir.Value]
 ) -> None:
-    value, shape = operand(node, 0), list(dims(node.inputs[0]))
+    value = operand(node, 0)
+    shape = list(dims(node.inputs[0]))
     for axis in axes:
         value = change(reshaped(edit, value, around(tuple(shape), axis)), axis)
         shape[axis] = dims(value)[1]
@@ -200,7 +202,8 @@ def _pad(node: ir.Node, edit: Editor, highest: int) -> None:
 
 
 def _expand(node: ir.Node, edit: Editor, highest: int) -> None:
-    value, result = operand(node, 0), dims(node.outputs[0])
+    value = operand(node, 0)
+    result = dims(node.outputs[0])
     finish(edit, node, _expanded(edit, value, _aligned(value, len(result)), result))
 
 
@@ -246,7 +249,7 @@ def _per_channel(node: ir.Node, edit: Editor, highest: int) -> None:
 
 
 def _view(node: ir.Node, edit: Editor, highest: int) -> None:
-    """Nothing to do here: the Reshapes of its lowered neighbours absorb it."""
+    """Leave a Reshape for those of its lowered neighbours to absorb."""
     for value in (node.inputs[0], node.outputs[0]):
         is_end = value is not None and (value.is_graph_input() or value.is_graph_output())
         if is_end and len(dims(value)) > highest:

@@ -53,8 +53,10 @@ def _axes(node: ir.Node) -> list[int]:
 @rule("GlobalAveragePool", "ReduceMean", "ReduceSum")
 def reduce_by_matmul(node: ir.Node, edit: Editor, limit: Limit) -> None:
     """ReduceMean(x)  →  MatMul(x, a column of 1 / n), and likewise a sum"""
-    x, axes = operand(node, 0), _axes(node)
-    dtype, shape = float_type(x), dims(x)
+    x = operand(node, 0)
+    axes = _axes(node)
+    dtype = float_type(x)
+    shape = dims(x)
     kept = [axis for axis in range(len(shape)) if axis not in axes]
     rows, count, _ = around(tuple(shape[a] for a in kept + axes), len(kept), -1)
     require_small(count)
@@ -222,7 +224,8 @@ def hardmax_by_argmax(node: ir.Node, edit: Editor, limit: Limit) -> None:
 @rule("Trilu")
 def triangle_by_mask(node: ir.Node, edit: Editor, limit: Limit) -> None:
     """Trilu(x)  →  Where(a constant triangle, x, 0)"""
-    x, given = operand(node, 0), optional_operand(node, 1)
+    x = operand(node, 0)
+    given = optional_operand(node, 1)
     offset = 0 if given is None else known(constant(given), "the diagonal").item()
     require_small(*dims(x)[-2:])
     triangle = np.triu if attribute(node, "upper", 1) else np.tril

@@ -25,7 +25,8 @@ def rules(may_go: Callable[[ir.Node], bool]) -> list[Rule]:
 @rule(*_VIEWS)
 def cancel_reshapes(node: ir.Node, edit: Editor, may_go: Callable[[ir.Node], bool]) -> None:
     """Reshape(Reshape(x))  →  Reshape(x), or x if the shape is its own"""
-    x, result = operand(node, 0), node.outputs[0]
+    x = operand(node, 0)
+    result = node.outputs[0]
     shape = static_shape(result)
     earlier = producer(x, *_VIEWS)
     if shape is None or 0 in shape or not (may_go(node) or (earlier and may_go(earlier))):
@@ -58,6 +59,7 @@ def cancel_transposes(node: ir.Node, edit: Editor, may_go: Callable[[ir.Node], b
 def transpose_to_reshape(node: ir.Node, edit: Editor) -> None:
     """A Transpose that moves only axes of size 1  →  Reshape"""
     x = operand(node, 0)
-    shape, perm = static_shape(x), permutation_of(node)
+    shape = static_shape(x)
+    perm = permutation_of(node)
     if shape is not None and perm is not None and 0 not in shape and is_view(node):
         edit.replace(node, reshaped(edit, x, [shape[axis] for axis in perm]))

@@ -47,7 +47,8 @@ def is_half(dtype: np.dtype) -> bool:
 
 def require_fits(data: np.ndarray, dtype: np.dtype) -> None:
     """Decline unless `dtype` can hold these numbers."""
-    limits, sizes = precision(dtype), np.abs(data)
+    limits = precision(dtype)
+    sizes = np.abs(data)
     top = sizes.max(initial=0)
     if not top <= limits.largest:
         raise Declined(f"a merged constant overflows {dtype}")
@@ -194,7 +195,8 @@ def step_of(node: ir.Node | None) -> AffineStep | None:
 
 
 def _arithmetic(node: ir.Node) -> AffineStep | None:
-    x, other = operand(node, 0), node.inputs[-1]
+    x = operand(node, 0)
+    other = node.inputs[-1]
     swapped = is_constant(x)
     if swapped:
         x, other = operand(node, -1), x
@@ -234,7 +236,8 @@ def maybe_step(node: ir.Node | None) -> AffineStep | None:
 
 
 def _batch_norm(node: ir.Node) -> AffineStep | None:
-    x, dtype = operand(node, 0), dtype_of(node.inputs[0])
+    x = operand(node, 0)
+    dtype = dtype_of(node.inputs[0])
     given = [data for data in map(constant, node.inputs[1:]) if data is not None]
     if dtype is None or x.shape is None or len(x.shape) < 2:
         return None

@@ -64,7 +64,7 @@ def absorb_scale(node: ir.Node, edit: Editor) -> None:
 
 
 def _has_headroom(dtype: np.dtype) -> bool:
-    """Moving a scale changes the size of the values on the way, which 16 bits may not hold."""
+    """Whether a scale may move. That resizes the values on the way, which 16 bits may not hold."""
     return is_float(dtype) and not is_half(dtype)
 
 

@@ -84,7 +84,8 @@ def merge_chain(node: ir.Node, edit: Editor) -> None:
     start = Chain(step.affine, (), node.outputs[0], step.cost)
     obstacle = None
     for sink in (False, True):
-        best, saving = start, start.cost - start.affine.cost
+        best = start
+        saving = start.cost - start.affine.cost
         try:
             for chain in _extend(start, edit, sink):
                 # (x − m)·a·b is as short, and exact near m, if only the scales merge.
@@ -92,7 +93,8 @@ def merge_chain(node: ir.Node, edit: Editor) -> None:
                     continue
                 if chain.cost - chain.affine.cost > saving:
                     require_tolerant_readers(chain.end, chain.affine.moved)
-                    best, saving = chain, chain.cost - chain.affine.cost
+                    best = chain
+                    saving = chain.cost - chain.affine.cost
         except Declined as reason:
             obstacle = obstacle or reason
         if saving:
@@ -130,7 +132,8 @@ def fold_into_producer(node: ir.Node, edit: Editor) -> None:
                 # The sum is rounded at the size of its addends anyway, so no later scale matters.
                 if chain.affine.moved:
                     require_no_pole(chain.end)
-                best, saving = chain, chain.cost - cost_after
+                best = chain
+                saving = chain.cost - cost_after
     except Declined:
         if not saving:
             raise

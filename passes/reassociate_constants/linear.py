@@ -142,7 +142,8 @@ def linear_of(node: ir.Node | None) -> Linear | None:
     if node is None or not has_trait(node, Trait.LINEAR):
         return None
     index = 0 if node.op_type == "MatMul" and is_constant(node.inputs[0]) else 1
-    dtype, dims = dtype_of(node.inputs[index]), static_shape(node.inputs[index])
+    dtype = dtype_of(node.inputs[index])
+    dims = static_shape(node.inputs[index])
     given = optional_operand(node, 2)
     if dtype is None or not is_float(dtype) or dims is None or 0 in dims:
         return None

@@ -75,5 +75,6 @@ def _axis_groups(source: Sequence[int], target: Sequence[int]) -> list[tuple[sli
             end += 1
         if math.prod(target[:end]) == size:
             groups.append((slice(first, last), slice(start, end)))
-            first, start = last, end
+            first = last
+            start = end
     return [*groups, (slice(first, None), slice(start, None))]

@@ -104,7 +104,7 @@ def rebatch_model(
 
 
 def _set_shapes(graph: ir.Graph, shapes: Mapping[str, Sequence[int]]) -> None:
-    """Unlike loading with shapes, this may change a size that the file fixes."""
+    """Set the inputs' shapes. Unlike loading, this may change a size that the file fixes."""
     inputs = {str(value.name): value for value in graph.inputs}
     for name, shape in shapes.items():
         if name not in inputs:

@@ -63,7 +63,9 @@ def _plausible(graph: ir.Graph, value: ir.Value, batch: int | str | None) -> lis
         return declared
 
     # An op that acts along an axis of size 1 mixes nothing, so that axis could still be the batch.
-    untouched, touched, doubtful = [], [], []
+    untouched = []
+    touched = []
+    doubtful = []
     for axis in range(len(shape)):
         try:
             trail = follow(graph, {value: axis}, _size(value, axis))

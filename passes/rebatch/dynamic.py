@@ -22,7 +22,8 @@ _DEEPEST_ARITHMETIC = 6
 
 def symbolic_sizes(value: ir.Value | None, depth: int = _DEEPEST_ARITHMETIC) -> list[Size] | None:
     """The elements of a short integer tensor that is made of constants and measured sizes."""
-    shape, dtype = static_shape(value), dtype_of(value)
+    shape = static_shape(value)
+    dtype = dtype_of(value)
     if value is None or shape is None or dtype is None or dtype.kind != "i":
         return None
     if len(shape) > 1 or sum(shape) > _LONGEST_SHAPE:

@@ -127,7 +127,8 @@ class Emitter:
     def placed(self, item: Batched, view: Shape, axis: int, outer: Size) -> ir.Value:
         """The samples, each of shape `view`, with the batch merged into `axis` after `outer`."""
         before, after = split_at(view, axis, outer)
-        tensor, batch = item.tensor, self.batch
+        tensor = item.tensor
+        batch = self.batch
         if before != item.before and batch != 1 and 0 not in view:
             if (middle := quotient(before, item.before)) is not None:
                 tensor = self._swap(tensor, item.before, batch, middle, after)
@@ -154,7 +155,8 @@ class Emitter:
         result = resized(view, axis, view[axis] * self.batch)
         if outer != 1:
             before, after = split_at(view, axis, outer)
-            view, axis = (before, after), 1
+            view = (before, after)
+            axis = 1
         repeats = resized((1,) * len(view), axis, self.batch)
         if (data := constant(value)) is not None and is_static(result):
             return self.constant(np.tile(data.reshape(view), repeats).reshape(result))

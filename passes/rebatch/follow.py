@@ -84,7 +84,7 @@ def axis_after_reshape(call: OpCall, axis: int) -> int | None:
     listed = call.setting("axes")
     if call.node.op_type == "Unsqueeze":
         rank = len(call.result)
-        added = {each % rank for each in (listed if isinstance(listed, list | tuple) else [listed])}
+        added = {each % rank for each in np.ravel(listed).tolist()}
         return [each for each in range(rank) if each not in added][axis]
     ones = [each for each, size in enumerate(call.shape(0)) if size == 1]
     dropped = {each % call.rank for each in listed or ones}
@@ -162,7 +162,8 @@ def _scatters_within_samples(call: OpCall, places: Mapping[int, BatchPlace], siz
 
 def _carries(call: OpCall, lane: Lane, places: Mapping[int, BatchPlace]) -> bool:
     for index, place in places.items():
-        shape, axis = call.shape(index), lane.inputs[index]
+        shape = call.shape(index)
+        axis = lane.inputs[index]
         view = lane.views.get(index, shape)
         if -axis > len(view) or (view != shape and view[axis] == 1):
             return False

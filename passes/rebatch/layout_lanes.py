@@ -27,7 +27,8 @@ def triangle(call: OpCall) -> Iterator[Lane]:
 
 @lanes_of("Slice")
 def slicing(call: OpCall) -> Iterator[Lane]:
-    rank, bounds = call.rank, call.present(1, 2, 4)
+    rank = call.rank
+    bounds = call.present(1, 2, 4)
     count = call.shape(1)[0] if bounds else len(call.setting("starts"))
     require(isinstance(count, int), NEEDS_SHAPES)
     axes = [axis % rank for axis in call.setting("axes", range(count))]
@@ -41,13 +42,15 @@ def slicing(call: OpCall) -> Iterator[Lane]:
     for position, axis in enumerate(axes):
         if steps[position] == 1 and call.shape(0)[axis] == call.result[axis]:
             starts, ends = (np.array(call.setting(name), dtype) for name in ("starts", "ends"))
-            starts[position], ends[position] = 0, np.iinfo(dtype).max
+            starts[position] = 0
+            ends[position] = np.iinfo(dtype).max
             yield Lane({0: axis - rank}, [axis - rank], {"starts": starts, "ends": ends})
 
 
 @lanes_of("Pad")
 def padding(call: OpCall) -> Iterator[Lane]:
-    pads, axes = call.setting("pads"), call.setting("axes")
+    pads = call.setting("pads")
+    axes = call.setting("axes")
     named = range(call.rank) if axes is None else [axis % call.rank for axis in axes]
     starts, ends = pads[: len(named)], pads[len(named) :]
     busy = [axis for axis, start, end in zip(named, starts, ends) if start or end]
@@ -78,7 +81,8 @@ def expanding(call: OpCall) -> Iterator[Lane]:
 
 @lanes_of(*ops_with(Trait.RESIZES))
 def resizing(call: OpCall) -> Iterator[Lane]:
-    rank, result = call.rank, call.result
+    rank = call.rank
+    result = call.result
     resize = Resize.of(call.node)
     axes = [axis % rank for axis in resize.stated_axes or range(rank)]
     scales = call.setting("scales")
@@ -121,7 +125,9 @@ def one_hot(call: OpCall) -> Iterator[Lane]:
 
 @lanes_of("GatherND")
 def gathering_slices(call: OpCall) -> Iterator[Lane]:
-    data, indices, result = call.shape(0), call.shape(1), call.result
+    data = call.shape(0)
+    indices = call.shape(1)
+    result = call.result
     shared = call.setting("batch_dims", 0)
     for axis in range(len(indices) - 1):
         inputs = {1: axis - len(indices)} | ({0: axis - len(data)} if axis < shared else {})
@@ -138,7 +144,8 @@ def gathering_slices(call: OpCall) -> Iterator[Lane]:
 
 @lanes_of("ScatterND")
 def scattering_slices(call: OpCall) -> Iterator[Lane]:
-    data, updates = call.shape(0), call.shape(2)
+    data = call.shape(0)
+    updates = call.shape(2)
     sliced = len(updates) - len(call.shape(1)) + 1
     yield from (Lane({0: axis, 2: axis}, [axis]) for axis in range(-sliced, 0))
     # Indices address the leading axes, so a new axis has to go last.

@@ -113,11 +113,15 @@ def reducing(call: OpCall) -> Iterator[Lane]:
 @lanes_of("MatMul", "MatMulInteger", "QLinearMatMul")
 def matrix_product(call: OpCall) -> Iterator[Lane]:
     right = 3 if call.node.op_type == "QLinearMatMul" else 1
-    a, b, result = call.shape(0), call.shape(right), call.result
+    a = call.shape(0)
+    b = call.shape(right)
+    result = call.result
     if len(b) == 1:
-        b, result = (*b, 1), (*result, 1)
+        b = (*b, 1)
+        result = (*result, 1)
     if len(a) == 1:
-        a, result = (1, *a), (*result[:-1], 1, result[-1])
+        a = (1, *a)
+        result = (*result[:-1], 1, result[-1])
     for axis, _ in free_axes(len(result)):
         inputs = {-1: {right: -1}, -2: {0: -2}}.get(axis, {0: axis, right: axis})
         yield Lane(inputs, [axis], broadcasts=True, views={0: a, right: b}, results=[result])

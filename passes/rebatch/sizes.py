@@ -14,7 +14,7 @@ _TYPICAL_SIZE = 64
 
 
 def symbol(name: str | None) -> sympy.Symbol:
-    """With no name, a dimension that equals no other."""
+    """A symbolic size. With no name, it equals no other."""
     make = sympy.Dummy if name is None else sympy.Symbol
     return make(name, integer=True, positive=True)
 
@@ -44,7 +44,7 @@ def symbols_in(size: Size) -> set[sympy.Symbol]:
 
 
 def quotient(dividend: Size, divisor: Size) -> Size | None:
-    """None unless the division is exact whatever the symbols stand for."""
+    """The quotient, or None unless the division is exact whatever the symbols stand for."""
     if isinstance(dividend, int) and isinstance(divisor, int):
         return dividend // divisor if divisor and dividend % divisor == 0 else None
     result = sympy.sympify(dividend) / divisor

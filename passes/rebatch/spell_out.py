@@ -25,7 +25,8 @@ def spell_out(graph: ir.Graph, inputs: Collection[ir.Value]) -> None:
 
 def _gather(node: ir.Node, edit: Editor) -> ir.Value | None:
     data, indices = operand(node, 0), operand(node, 1)
-    rank, picked = rank_of(data), rank_of(indices)
+    rank = rank_of(data)
+    picked = rank_of(indices)
     if rank is None or picked is None or edit.opset < 12:
         return None
     axis = axis_of(node) % rank

@@ -8,14 +8,13 @@ import onnx_ir as ir
 
 from tvm_ext.errors import TvmExtError
 from tvm_ext.graph import Editor, dtype_of
-from tvm_ext.graph.ops import Recurrence, Trait, has_trait, ops_with
+from tvm_ext.graph.ops import Recurrence, Trait, has_trait
 from tvm_ext.graph.query import operand, optional_operand
 
 from .follow import dependents
 from .single import fixed_contents
 from .sizes import is_static, read_shape
 
-RECURRENT = ops_with(Trait.RECURRENT)
 _FIRST_STATE_INPUT = 5
 
 
@@ -78,7 +77,8 @@ def _expose_layer(node: ir.Node, stem: str, edit: Editor, fed: set[ir.Value]) ->
     for offset, letter in enumerate(letters):
         old = optional_operand(node, _FIRST_STATE_INPUT + offset)
         final = node.outputs[1 + offset]
-        final.type, final.shape = operand(node, 0).type, ir.Shape(shape)
+        final.type = operand(node, 0).type
+        final.shape = ir.Shape(shape)
         if not final.is_graph_output():
             final.name = edit.fresh_name(f"{stem}_final_{letter}")
             edit.graph.outputs.append(final)

@@ -7,6 +7,7 @@ reads it, as only the order of the elements is tracked, so no baked target survi
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from math import prod
+from typing import NamedTuple
 
 import numpy as np
 import onnx_ir as ir
@@ -47,6 +48,16 @@ class Position:
         return f"batch on a new axis {self.axis}" if self.added else f"batch on axis {self.axis}"
 
 
+class _Cost(NamedTuple):
+    """What a plan takes, with what matters most first."""
+
+    copied: int  # elements
+    lifted: int  # operands that gain an axis
+    reshaped: int  # operands that need a Reshape
+    shares_axis: bool  # whether the batch is merged into an axis longer than 1
+    strayed: int  # operands whose batch leaves the axis that the model's author gave it
+
+
 @dataclass(frozen=True)
 class _Plan:
     """One way to use a lane."""
@@ -54,7 +65,7 @@ class _Plan:
     lane: Lane
     outer: Size
     views: dict[int, Shape]
-    cost: tuple[int, ...]
+    cost: _Cost
 
 
 class Vectorizer:
@@ -128,7 +139,8 @@ class Vectorizer:
 
     def _measure(self, call: OpCall) -> None:
         """Replace a Shape or Size, so that the graph goes on seeing the shape of one sample."""
-        node, shape = call.node, call.shape(0)
+        node = call.node
+        shape = call.shape(0)
         if node.op_type == "Shape":
             sizes = self._emit.vector(shape[measured_axes(node)])
         else:
@@ -137,14 +149,16 @@ class Vectorizer:
         if old.is_graph_output():
             copy = ir.node("Identity", [sizes], name=node.name)
             sizes = copy.outputs[0]
-            sizes.type, sizes.shape = old.type, old.shape
+            sizes.type = old.type
+            sizes.shape = old.shape
             sizes.name = old.name
             self._emit.insert(copy)
         old.replace_all_uses_with(sizes, replace_graph_outputs=True)
 
     def _reshape(self, call: OpCall) -> None:
         require(call.batched == {0}, "its target would differ from sample to sample")
-        item, shape = self._batched[operand(call.node, 0)], call.result
+        item = self._batched[operand(call.node, 0)]
+        shape = call.result
         unknown = [axis for axis, size in enumerate(shape) if self._emit.unknown_in(size)]
         if unknown:
             size = quotient(prod(item.shape), prod(resized(shape, unknown[0], 1)))
@@ -186,16 +200,27 @@ class Vectorizer:
         for outer in dict.fromkeys(each or 1 for each in outers):
             moved = lifted = reshaped = strayed = 0
             for (index, item), own in zip(items.items(), outers):
-                view, axis = views[index], lane.inputs[index]
-                moved += weight(view) * (own != outer)
+                view = views[index]
+                axis = lane.inputs[index]
+                if own != outer:
+                    moved += weight(view)
                 lifted += len(view) > len(item.shape)
                 wanted = resized(view, axis, size * self._batch)
                 reshaped += self._emit.shapes[item.tensor] != wanted
                 strayed += item.axis is None or item.axis - len(item.shape) != axis
-            yield _Plan(lane, outer, views, (moved + tiled, lifted, reshaped, size != 1, strayed))
+            cost = _Cost(
+                copied=moved + tiled,
+                lifted=lifted,
+                reshaped=reshaped,
+                shares_axis=size != 1,
+                strayed=strayed,
+            )
+            yield _Plan(lane, outer, views, cost)
 
     def _rebuild(self, call: OpCall, plan: _Plan) -> None:
-        old, lane, emit = call.node, plan.lane, self._emit
+        old = call.node
+        lane = plan.lane
+        emit = self._emit
         inputs = list(old.inputs)
         for index, value in enumerate(inputs):
             if value is not None and index in plan.views:
@@ -219,7 +244,8 @@ class Vectorizer:
         for number, (was, now) in enumerate(zip(old.outputs, new.outputs)):
             # An output's name goes to the tensor that ends up as that output.
             now.name = emit.edit.fresh_name(str(was.name)) if was.is_graph_output() else was.name
-            view, shape = _result_view(call, lane, number), call.results[number]
+            view = _result_view(call, lane, number)
+            shape = call.results[number]
             if view is None or shape is None:
                 require(not is_read(was), NEEDS_SHAPES)
                 continue
@@ -246,7 +272,8 @@ class Vectorizer:
         item = self._batched.get(old)
         if item is None:
             return Position(None)
-        shape, axis = item.shape, item.axis
+        shape = item.shape
+        axis = item.axis
         if axis is None:
             ones = (each for each, size in enumerate(shape) if size == 1)
             axis = next(iter(axes_of_one(shape, item.before) or ones), None)

@@ -15,7 +15,7 @@ from .common_subexpressions import Seen, merge_duplicates
 
 
 def _rewrite_and_merge(graph: ir.Graph, name: str, rules: tuple[Rule, ...]) -> bool:
-    """Merging needs a sweep of its own, in order, and may leave more for the rules to do."""
+    """Apply the rules and merge duplicates in turn. Merging needs a sweep of its own, in order."""
     changed = rewrite(graph, name, rules)
     while rewrite(graph, name, [merge_duplicates.bind(seen=Seen())]):
         changed = True

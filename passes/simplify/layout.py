@@ -118,7 +118,8 @@ def merge_slices(node: ir.Node, edit: Editor) -> None:
     inner = producer(node.inputs[0], "Slice")
     if inner is None or edit.opset < 10 or is_shared(inner.outputs[0]):
         return
-    shape, middle = operand(inner, 0).shape, inner.outputs[0].shape
+    shape = operand(inner, 0).shape
+    middle = inner.outputs[0].shape
     if shape is None or middle is None:
         return
     outer_index = Slice.of(node).index(middle.dims)

@@ -39,10 +39,12 @@ def load(source: Source, shapes: Shapes | None = None) -> ir.Model:
     counts the Constant nodes that became initializers.
     """
     if isinstance(source, onnx.ModelProto):
-        label, path = "The model", None
+        label = "The model"
+        path = None
         proto, weights = _split(source)
     elif isinstance(source, str | os.PathLike):
-        label, path = str(source), Path(source)
+        label = str(source)
+        path = Path(source)
         proto, weights = _read(path)
     else:
         raise TvmExtError(f"Expected an ONNX file's path or a ModelProto, not {type(source)}.")
@@ -141,7 +143,7 @@ def _fields_but(message: Message, skipped: str = "") -> dict[str, Any]:
 
 
 def _drop_legacy_inputs(proto: onnx.ModelProto) -> None:
-    """IR version 3 had to list every initializer as an input. They are constants all the same."""
+    """Drop the inputs that are initializers, all of which IR version 3 had to list there."""
     if proto.ir_version < _FIRST_IR_WITH_CONSTANTS:
         proto.ir_version = _FIRST_IR_WITH_CONSTANTS
         fixed = {tensor.name for tensor in proto.graph.initializer}

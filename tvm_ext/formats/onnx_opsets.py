@@ -30,7 +30,7 @@ def require_known_opset(proto: onnx.ModelProto, label: str) -> None:
 
 
 def restate_new_forms(graph: ir.Graph) -> None:
-    """Rules and kernels take every Gemm to be a product of two matrices. Make that true."""
+    """Make every Gemm a product of two matrices, as rules and kernels take it to be."""
     if opset_of(graph) >= _GEMM_TAKES_ANY_RANK:
         rewrite_everywhere(graph, _spell_out_gemm)
 

@@ -111,7 +111,7 @@ def correct_shapes(model: ir.Model, declared: Sequence[ir.Shape | None]) -> None
 
 
 def _infer_again(model: ir.Model, graph: ir.Graph, stale: set[ir.Value]) -> None:
-    """Start from each node whose size is rounded wrongly. `stale` gathers what follows them."""
+    """Infer again from each node whose size is rounded wrongly. `stale` gathers what follows."""
     for node in graph:
         count = len(stale)
         reads_stale = not stale.isdisjoint(node.inputs)

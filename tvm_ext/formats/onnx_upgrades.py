@@ -114,7 +114,8 @@ def _too_old(form: NodeForm, detail: str) -> TvmExtError:
 
 def _softmax(form: NodeForm) -> None:
     """Spell out that before opset 13 these ops flatten their input from the axis on."""
-    node, edit = form.node, form.edit
+    node = form.node
+    edit = form.edit
     x = operand(node, 0)
     axis = form.attributes.get("axis", 1)
     if axis == -1 or axis + 1 == rank_of(x):
@@ -127,7 +128,9 @@ def _softmax(form: NodeForm) -> None:
 
 
 def _resize(form: NodeForm) -> None:
-    inputs, attributes, edit = form.inputs, form.attributes, form.edit
+    inputs = form.inputs
+    attributes = form.attributes
+    edit = form.edit
     form.node.op_type = "Resize"
     if form.old_opset >= 11 and len(inputs) > 2:
         # An empty tensor stood for an absent input.

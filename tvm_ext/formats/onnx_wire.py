@@ -16,7 +16,8 @@ from google.protobuf.message import DecodeError
 _GRAPH = onnx.ModelProto.GRAPH_FIELD_NUMBER
 _INITIALIZER = onnx.GraphProto.INITIALIZER_FIELD_NUMBER
 _RAW_DATA = onnx.TensorProto.RAW_DATA_FIELD_NUMBER
-_VARINT, _DELIMITED = 0, 2
+_VARINT = 0
+_DELIMITED = 2
 _FIXED_BYTES = {1: 8, 5: 4}
 
 # Shape inference reads the data of shorter tensors, so those stay in the message.

@@ -63,7 +63,8 @@ class Editor:
         return self._taken
 
     def fresh_name(self, stem: str) -> str:
-        name, taken = stem, self._names()
+        name = stem
+        taken = self._names()
         while name in taken:
             self._suffixes[stem] += 1
             name = f"{stem}_{self._suffixes[stem]}"
@@ -164,14 +165,16 @@ class Editor:
         return value if free and not value.is_graph_output() else self.op("Identity", value)
 
     def _hand_over(self, old: ir.Value, new: ir.Value) -> None:
-        name, old.name = old.name, self.fresh_name("replaced")
+        name = old.name
+        old.name = self.fresh_name("replaced")
         new.name = name
         new.type = new.type or old.type
         if old.shape is not None and (new.shape is None or not new.shape.is_static()):
             new.shape = old.shape.copy()
 
     def _commit(self, results: Iterable[ir.Value]) -> list[ir.Node]:
-        drafts, self._drafts = self._drafts, []
+        drafts = self._drafts
+        self._drafts = []
         for value in (*(x for node in drafts for x in node.inputs), *results):
             if value is not None and value.const_value is not None and value.graph is None:
                 self.graph.register_initializer(value)

@@ -64,7 +64,8 @@ def _with_numpy(node: ir.Node) -> np.ndarray | None:
 
 def _move(node: ir.Node, inputs: list[np.ndarray]) -> np.ndarray | None:
     """The result of an op that only copies elements, which may be of any type."""
-    op, x = node.op_type, inputs[0]
+    op = node.op_type
+    x = inputs[0]
     if op == "Identity":
         return x
     if op == "Transpose":
@@ -89,7 +90,8 @@ def _move(node: ir.Node, inputs: list[np.ndarray]) -> np.ndarray | None:
 
 
 def _calculate(node: ir.Node, inputs: list[np.ndarray]) -> np.ndarray | None:
-    op, x = node.op_type, inputs[0]
+    op = node.op_type
+    x = inputs[0]
     if "axis" in node.attributes:
         return None  # It broadcasts as opset 6 did.
     if op in _ELEMENTWISE:

@@ -23,7 +23,8 @@ def is_view(node: ir.Node | None) -> bool:
     """Whether the node only gives its input another shape, as a Transpose of unit axes does."""
     if node is None or not is_op(node, "Transpose"):
         return has_trait(node, Trait.RESHAPES)
-    shape, perm = operand(node, 0).shape, permutation_of(node)
+    shape = operand(node, 0).shape
+    perm = permutation_of(node)
     if shape is None or perm is None:
         return False
     moved = [axis for axis in perm if shape[axis] != 1]

@@ -49,7 +49,8 @@ class Pad:
     @property
     def widths(self) -> tuple[tuple[int, int], ...] | None:
         """What it adds before and after each axis of the input."""
-        pads, axes = self.stated_pads, self.stated_axes
+        pads = self.stated_pads
+        axes = self.stated_axes
         if self.rank is None or pads is None or axes is None:
             return None
         widths = [(0, 0)] * self.rank

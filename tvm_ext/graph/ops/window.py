@@ -150,7 +150,8 @@ class Window:
         pads = self.pads
         if not pads or len(pads) != 2 * self.rank or min(self.strides) < 1:
             return ()
-        return tuple(map(PoolAxis, self.sizes, self.reach, self.strides, pads, pads[self.rank :]))
+        axes = zip(self.sizes, self.reach, self.strides, pads[: self.rank], pads[self.rank :])
+        return tuple(map(PoolAxis._make, axes))
 
     @property
     def phases(self) -> tuple[tuple[Phase, ...], ...]:
@@ -159,14 +160,17 @@ class Window:
 
     def _implied_pad(self, axis: int) -> int | None:
         """The sum of both pads that gives ⌈size / stride⌉ windows."""
-        size, stride, reach = self.sizes[axis], self.strides[axis], self.reach[axis]
+        size = self.sizes[axis]
+        stride = self.strides[axis]
+        reach = self.reach[axis]
         if stride == 1:
             return reach - 1
         return None if size is None else max(reach - (size % stride or stride), 0)
 
     def _implied_crop(self, axis: int) -> int | None:
         """The sum of both pads that gives a ConvTranspose `output_shape`, or size × stride."""
-        size, stride = self.sizes[axis], self.strides[axis]
+        size = self.sizes[axis]
+        stride = self.strides[axis]
         total = self.reach[axis] + self.output_padding[axis] - stride
         if self.output_shape is not None:
             if size is None:

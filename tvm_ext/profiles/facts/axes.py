@@ -49,7 +49,8 @@ def axis_count(node: ir.Node) -> int | None:
 @fact
 def outer_size(node: ir.Node) -> int | None:
     """The product of the axes before the first of `axes`."""
-    shape, found = static_shape(node.inputs[0]), axes(node)
+    shape = static_shape(node.inputs[0])
+    found = axes(node)
     return prod(shape[: found[0]]) if shape and found else None
 
 

@@ -63,7 +63,8 @@ def drops_window(node: ir.Node) -> bool | None:
 @fact
 def whole_sizes(node: ir.Node) -> bool | None:
     """Whether a Resize's scales give whole sizes with no rounding."""
-    shape, scales = static_shape(node.inputs[0]), constant(optional_operand(node, 2))
+    shape = static_shape(node.inputs[0])
+    scales = constant(optional_operand(node, 2))
     if shape is None or scales is None or scales.size != len(shape):
         return None
     return all((size * scale).is_integer() for size, scale in zip(shape, scales.tolist()))
@@ -105,7 +106,8 @@ def clip_spans_zero(node: ir.Node) -> bool | None:
 @fact
 def vector_bias(node: ir.Node) -> bool | None:
     """Whether a Gemm's bias has the shape [N] or [1, N]."""
-    bias, result = static_shape(optional_operand(node, 2)), static_shape(node.outputs[0])
+    bias = static_shape(optional_operand(node, 2))
+    result = static_shape(node.outputs[0])
     return None if bias is None or not result else bias in (result[-1:], (1, result[-1]))
 
 

@@ -6,7 +6,7 @@ import numpy as np
 import onnx_ir as ir
 
 from ...graph import constant, is_op, producer, sole_consumer, static_shape
-from ...graph.ops import permutation_of
+from ...graph.ops import Trait, has_trait, permutation_of
 from .registry import fact
 
 
@@ -76,13 +76,15 @@ def shuffle_rank(node: ir.Node) -> int | None:
         first, last = producer(middle.inputs[0], "Reshape"), _reader(middle, "Reshape")
         if first is None or last is None or _reader(first, "Transpose") is None:
             continue
-        shape, perm = static_shape(middle.inputs[0]), permutation_of(middle)
+        shape = static_shape(middle.inputs[0])
+        perm = permutation_of(middle)
         outer = static_shape(first.inputs[0]), static_shape(last.outputs[0])
         if shape is None or perm is None or outer[0] is None or outer[1] is None:
             continue
         fixed_unit = any(size == 1 and perm[axis] == axis for axis, size in enumerate(shape))
         neighbours = any(after == before + 1 for before, after in pairwise(perm))
-        return max(len(shape) - (fixed_unit or neighbours), len(outer[0]), len(outer[1]))
+        rank = len(shape) - 1 if fixed_unit or neighbours else len(shape)
+        return max(rank, len(outer[0]), len(outer[1]))
     return None
 
 
@@ -95,7 +97,8 @@ def _beside(node: ir.Node | None, number: float) -> ir.Value | None:
     """The other operand of a binary node that reads this scalar."""
     if node is None:
         return None
-    for index in (1, 0) if is_op(node, "Add", "Mul") else (1,):
+    places = (1, 0) if has_trait(node, Trait.COMMUTES) else (1,)
+    for index in places:
         data = constant(node.inputs[index])
         if data is not None and data.size == 1 and np.isclose(float(data.item()), number, 1e-3):
             return node.inputs[1 - index]
