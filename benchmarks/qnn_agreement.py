@@ -118,7 +118,9 @@ def compare(title: str, cases: Iterable[Case], judge: Judge) -> None:
         loaded = onnx_file.load(model)
         findings = profiles.check(loaded.graph, "qnn")
         accepted = judge.accepts(model)
-        counts.update(graphs=1, agree=findings.ok == accepted, refused=not accepted)
+        counts["graphs"] += 1
+        counts["agree"] += findings.ok == accepted
+        counts["refused"] += not accepted
         if findings.ok != accepted:
             counts["false alarms" if accepted else "missed"] += 1
             limits = sorted({problem.limit for problem in findings.problems})
