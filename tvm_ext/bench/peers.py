@@ -56,6 +56,4 @@ def parse_peers(text: str) -> tuple[str, ...]:
 
 
 def import_openvino():  # type: ignore[no-untyped-def]
-    from .engines.openvino import openvino
-
-    return openvino
+    return pkgutil.resolve_name(f"{__package__}.engines.openvino:openvino")

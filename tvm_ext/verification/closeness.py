@@ -63,7 +63,7 @@ def difference(
 ) -> Difference:
     """Compare against the largest value, and each element against its own.
 
-    `allowed` is how much more each element may be off. Any may be off by a few roundings of
+    `allowed` is how much more each element may be off. Each may be off by a few roundings of
     `unit`, or of the largest value if that is less.
     """
     found = [_of_arrays(pair, tolerance, allowed, unit) for pair in _pairs(got, want)]

@@ -29,7 +29,7 @@ from . import client as rpc_client
 _Arguments = TypeVarTuple("_Arguments")
 _Result = TypeVar("_Result")
 
-MOST_SECONDS = 1e6  # of a timeout: the system's waits overflow not far above it
+MOST_SECONDS = 1e6  # that a timeout may be
 _START_SECONDS = 120
 _CONNECT_SECONDS = 20
 _LAST_PORT = 65535
