@@ -50,6 +50,7 @@ def generate_kernels(graph: ir.Graph, cpu: Cpu) -> None:
 
 
 def build_model(prepared: Prepared, cpu: Cpu, report: Report) -> Model:
+    """Generate and link the code. The virtual machine is built only for this architecture."""
     if isinstance(prepared, ir.Graph):
         with quietly("generate code for this model"):
             return build(prepared, cpu, report)

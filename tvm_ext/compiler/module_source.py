@@ -29,6 +29,7 @@ from .wrapping import settled
 def prepare_module(
     source: tvm.IRModule | MxnetModel, params: Weights | PathLike | None, options: CompileOptions
 ) -> Prepared:
+    """Bind the weights and shapes, lift the module, and run the passes on each of its parts."""
     module = _bound_module(source, params, options.shapes or {})
     backend = current.backend()
     module = tvm.transform.Sequential(backend.opening_passes())(module)

@@ -38,6 +38,7 @@ def load_onnx(source: onnx_file.Source, options: CompileOptions) -> ir.Model:
 
 
 def prepare_onnx(source: onnx_file.Source, options: CompileOptions) -> Prepared:
+    """Load the model, refuse what cannot be compiled, and run the passes."""
     model = load_onnx(source, options)
     graph = normalize(model).graph
     require_tensors_fit(graph)

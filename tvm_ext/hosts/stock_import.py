@@ -18,6 +18,7 @@ from .lift.nests import Expr
 from .write.writer import Writer
 
 _POSITION = "tvm_ext_position"
+_IR_VERSION = 10
 _LONGEST_CAUSE = 300  # characters
 
 _Message = TypeVar("_Message", onnx.ValueInfoProto, onnx.TensorProto)
@@ -50,7 +51,7 @@ def single_node_model(node: ir.Node) -> tuple[onnx.ModelProto, list[ir.Value]]:
         ],
     )
     opsets = [onnx.helper.make_opsetid("", opset_of(node.graph))]
-    return onnx.helper.make_model(graph, opset_imports=opsets, ir_version=10), inputs
+    return onnx.helper.make_model(graph, opset_imports=opsets, ir_version=_IR_VERSION), inputs
 
 
 def importer_with_kernels(
@@ -105,4 +106,5 @@ def quietly(action: str, passing: type[Exception] = TvmExtError) -> Iterator[Non
 
 
 def describe(node: ir.Node) -> str:
+    """The node as an error message names it."""
     return f"{node.op_type} node {node.name or node.outputs[0].name!r}"

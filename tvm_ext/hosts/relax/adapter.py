@@ -13,7 +13,7 @@ from ..lift.lifted import HostExpr, Lifted
 from ..lift.nests import Nest, fields
 from ..protocol import LiftedModule
 from .expressions import (
-    attribute,
+    call_attribute,
     dataflow_blocks,
     is_one_block,
     is_op_call,
@@ -71,6 +71,7 @@ class LiftedBlock(Lifted):
         self.finish(self._nest(function.body.body) if function else exported)
 
     def _nest(self, expr: relax.Expr) -> Nest:
+        """What stands for an operand. A variable from outside the block becomes an input."""
         if isinstance(expr, relax.Tuple):
             return tuple(self._nest(field) for field in expr.fields)
         if expr not in self._nests:
@@ -99,7 +100,7 @@ class LiftedBlock(Lifted):
             found = recognize(callee.name_hint, self.module[callee], value)
             if found is not None:
                 return self.call(found.name, call, found.attributes.get, args=fields(operands[1]))
-        return self.call(name, call, partial(attribute, value))
+        return self.call(name, call, partial(call_attribute, value))
 
     def _without_nodes(self, binding: relax.VarBinding) -> Nest | None:
         """What a binding stands for if it computes nothing: another name, or a static shape."""
@@ -118,6 +119,7 @@ class LiftedBlock(Lifted):
         return None
 
     def written_block(self, builder: relax.BlockBuilder) -> relax.DataflowBlock:
+        """The graph as a block that binds the same outer variables as the lifted one."""
         writer = RelaxWriter(self, builder)
         if writer.new_parameters() is not None:
             raise TvmExtError(
@@ -138,6 +140,7 @@ class LiftedBlock(Lifted):
         return builder._end_block()
 
     def written_function(self, old: relax.Function, builder: relax.BlockBuilder) -> relax.Function:
+        """The graph as a function to replace `old`, whose only block it was."""
         writer = RelaxWriter(self, builder)
         params = writer.new_parameters()
         builder.begin_scope(params or old.params)

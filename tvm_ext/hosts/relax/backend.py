@@ -106,8 +106,11 @@ def bound(module: tvm.IRModule, params: Weights, shapes: Shapes) -> tvm.IRModule
 
 
 def lower(module: tvm.IRModule, inputs: list[ir.Value], cpu: Cpu, calls: StockCalls) -> Operands:
-    passes = relax.transform
-    steps = [passes.CanonicalizeBindings(), passes.FoldConstant(), passes.DeadCodeElimination()]
+    steps = [
+        relax.transform.CanonicalizeBindings(),
+        relax.transform.FoldConstant(),
+        relax.transform.DeadCodeElimination(),
+    ]
     module = _legalized(tvm.transform.Sequential(steps)(module), cpu, skipped=[])
     main = module["main"]
     tensors: dict[relax.Var, Operands] = dict(zip(main.params, inputs))
@@ -142,7 +145,6 @@ def _without_offsets(function: tirx.PrimFunc) -> tirx.PrimFunc:
 
 
 def import_graph(graph: ir.Graph) -> tvm.IRModule:
-
     importer, proto = importer_with_kernels(
         onnx_frontend().ONNXGraphImporter,
         graph,

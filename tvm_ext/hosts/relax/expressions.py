@@ -24,6 +24,7 @@ def is_op_call(binding: relax.Binding) -> bool:
 
 
 def operands_of(binding: relax.Binding) -> list[relax.Expr]:
+    """An operator's arguments, or else the variables that the bound value reads."""
     if is_op_call(binding):
         return list(binding.value.args)
     found = relax.analysis.free_vars(binding.value)
@@ -61,7 +62,7 @@ def plain(value: Any) -> Any:
     return value
 
 
-def attribute(call: relax.Call, name: str) -> object:
+def call_attribute(call: relax.Call, name: str) -> object:
     """A call's attribute by Relay's name for it. "permutation" is that of an index map."""
     position = _ARGUMENTS.get(call.op.name, {}).get(name)
     if position is not None:

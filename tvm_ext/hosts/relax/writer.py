@@ -44,6 +44,8 @@ class _Substitute(relax.PyExprMutator):
 
 
 class RelaxWriter(Writer):
+    """Emits bindings into the open block of a `BlockBuilder`."""
+
     is_relay = False
     Tuple = relax.Tuple
     TupleGetItem = relax.TupleGetItem

@@ -27,7 +27,7 @@ def listed(array: tvm.ir.Array) -> list[relay.Expr]:
 
 
 def _is_operator(callee: relay.Expr) -> bool:
-    """Whether this is an operator or a fused function, which too captures nothing."""
+    """Whether this is an operator or a fused function, which also captures nothing."""
     if isinstance(callee, relay.Function):
         return bool(callee.attrs) and "Primitive" in callee.attrs
     return isinstance(callee, tvm.ir.Op)
@@ -36,7 +36,8 @@ def _is_operator(callee: relay.Expr) -> bool:
 def children(expr: relay.Expr) -> list[relay.Expr]:
     match expr:
         case relay.Call():
-            args, op = listed(expr.args), expr.op
+            op = expr.op
+            args = listed(expr.args)
             return args if _is_operator(op) else [*args, op]
         case relay.Constant() | relay.Var():
             return []

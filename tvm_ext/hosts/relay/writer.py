@@ -19,6 +19,8 @@ from .kernel import kernel_call
 
 
 class RelayWriter(Writer):
+    """Makes Relay expressions. Only a graph that was lifted from Relay has a `structure`."""
+
     is_relay = True
     Tuple = relay.Tuple
     TupleGetItem = relay.TupleGetItem
