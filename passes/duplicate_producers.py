@@ -91,7 +91,7 @@ def duplicate_producers(
             for quirk in quirks:
                 index = quirk.shared_input(node)
                 if index is not None:
-                    site = _Site(index, operand(node, index), quirks, allowance)
+                    site = _SharedUse(index, operand(node, index), quirks, allowance)
                     return [each.bind(site=site) for each in rules]
             return []
 
@@ -107,7 +107,7 @@ def duplicate_producers(
 
 
 @dataclass(frozen=True)
-class _Site:
+class _SharedUse:
     """A consumer's shared input."""
 
     index: int
@@ -120,7 +120,7 @@ class _Site:
 
 
 @rule()
-def fold_into_copy(node: ir.Node, edit: Editor, site: _Site) -> None:
+def fold_into_copy(node: ir.Node, edit: Editor, site: _SharedUse) -> None:
     """Conv(x, W, b) + c  →  Conv(x, W, b + c), beside the original"""
     if not is_op(node, "Add") and not (is_op(node, "Sub") and site.index == 0):
         return
@@ -163,7 +163,7 @@ def fold_into_copy(node: ir.Node, edit: Editor, site: _Site) -> None:
 
 
 @rule()
-def copy_and_apply_affine(node: ir.Node, edit: Editor, site: _Site) -> None:
+def copy_and_apply_affine(node: ir.Node, edit: Editor, site: _SharedUse) -> None:
     """f(x) + c  →  BatchNormalization(f(x)), on a copy of f"""
     if is_op(node, *_ARITHMETIC):
         source = known(site.value.producer(), "the producer")
@@ -173,14 +173,14 @@ def copy_and_apply_affine(node: ir.Node, edit: Editor, site: _Site) -> None:
 
 
 @rule()
-def apply_affine(node: ir.Node, edit: Editor, site: _Site) -> None:
+def apply_affine(node: ir.Node, edit: Editor, site: _SharedUse) -> None:
     """t + c  →  BatchNormalization(t), with a scale of 1 and a bias of c"""
     if is_op(node, *_ARITHMETIC):
         edit.replace(node, _as_affine(node, edit, site, site.value))
 
 
 @rule()
-def subtract_negated(node: ir.Node, edit: Editor, site: _Site) -> None:
+def subtract_negated(node: ir.Node, edit: Editor, site: _SharedUse) -> None:
     """t + c  →  t − (−c)"""
     if is_op(node, "Add") and site.permits("Sub"):
         data = known(constant(node.inputs[1 - site.index]), "the constant")
@@ -188,7 +188,7 @@ def subtract_negated(node: ir.Node, edit: Editor, site: _Site) -> None:
 
 
 @rule()
-def copy_producer(node: ir.Node, edit: Editor, site: _Site) -> None:
+def copy_producer(node: ir.Node, edit: Editor, site: _SharedUse) -> None:
     """g(f(x), c)  →  the same, on a copy of f"""
     copy = _copy(edit, site.value)
     site.allowance.spend(edit, [known(site.value.producer(), "the producer")])
@@ -243,7 +243,7 @@ def _keeps_shape(node: ir.Node, value: ir.Value) -> bool:
     return all(a == b or not (isinstance(a, int) or isinstance(b, int)) for a, b in zip(old, new))
 
 
-def _as_affine(node: ir.Node, edit: Editor, site: _Site, value: ir.Value) -> ir.Value:
+def _as_affine(node: ir.Node, edit: Editor, site: _SharedUse, value: ir.Value) -> ir.Value:
     require(site.permits("BatchNormalization"), "the profile forbids BatchNormalization there too")
     require(_keeps_shape(node, value), "the constant makes the tensor larger")
     edit.charge(prod(static_shape(value) or [0]))

@@ -11,9 +11,9 @@ from tvm_ext.bench.tvm_build import import_onnx
 from tvm_ext.codegen.clocks import profile
 from tvm_ext.compiler import driver as compiler
 from tvm_ext.compiler import tvm_passes
+from tvm_ext.compiler.options import CompileOptions
 from tvm_ext.kernels.convolution import Convolution
-from tvm_ext.kernels.records import read_records, write_records
-from tvm_ext.kernels.selection.lowering import SEPARATE
+from tvm_ext.kernels.records import SEPARATE, Key, Record, read_records, update_records
 
 MODEL = make_model(
     "(float[48, 64] x) => (float[48, 48] y)", "t = MatMul(x, w) y = Relu(t)", w=weights(64, 48)
@@ -31,7 +31,8 @@ def pretend_times(monkeypatch, *times):
 
     def compare(search, *builds):
         return [
-            dict.fromkeys([site().key, ""], t) for t in (1, *(next(ratios) for _ in builds[1:]))
+            dict.fromkeys([site().key, tuning._WHOLE_MODEL], t)
+            for t in (1, *(next(ratios) for _ in builds[1:]))
         ]
 
     monkeypatch.setattr(tuning._Search, "compare", compare)
@@ -47,10 +48,10 @@ def test_a_confirmed_winner_is_kept_used_and_not_tried_again(tmp_path, monkeypat
     assert (progress.improved, progress.speedup) == (1, 1 / 0.8)
     one_round(tmp_path)
     record = read_records(tmp_path, CPU)[site().key]
-    assert record["choice"] == record["tried"][0] != record["tried"][1]
+    assert record.choice == record.tried[0] != record.tried[1]
 
     model = tvm_ext.compile(MODEL, threads=1, db=tmp_path)
-    chosen = next(each for each in site().options if each.choice == record["choice"])
+    chosen = next(each for each in site().options if each.choice == record.choice)
     assert model.report.kernels[0].reason == chosen.description != site().options[0].description
     feeds = random_inputs(MODEL)
     assert_close(model.run(feeds), reference(MODEL, feeds))
@@ -84,14 +85,14 @@ def test_a_batch_is_tuned_at_its_own_shapes(tmp_path):
 
 def test_the_pipeline_pass_uses_the_records(tmp_path):
     chosen = site().options[-1]
-    write_records(tmp_path, CPU, {site().key: {"choice": chosen.choice}})
+    update_records(tmp_path, CPU, {site().key: Record(chosen.choice)})
     with tvm_ext.explain() as report:
         tvm_passes.pipeline("host", threads=1, db=tmp_path)(import_onnx(MODEL))
     assert [event.reason for event in report.kernels] == [chosen.description]
 
 
 def test_records_for_another_target_are_refused(tmp_path):
-    write_records(tmp_path, described(threads=7), {})
+    update_records(tmp_path, described(threads=7), {})
     with pytest.raises(tvm_ext.TvmExtError, match=r"7 thread.*none for this target"):
         tvm_ext.compile(MODEL, threads=1, db=tmp_path)
 
@@ -107,8 +108,8 @@ def test_unreadable_records_are_refused(tmp_path, text, message):
 
 
 def test_the_profile_has_a_row_for_each_kernel():
-    graph, cpu, _ = compiler.prepare(MODEL, threads=2)
-    (row,) = profile(graph, cpu, seconds=0)
+    options = CompileOptions(threads=2)
+    (row,) = profile(compiler.kernel_graph(MODEL, options), options.cpu, seconds=0)
     assert row.flops == 2 * 48 * 64 * 48 and np.isfinite(row.share_of_peak)
 
 
@@ -128,9 +129,9 @@ BLOCK = model_of(
 def test_a_fusion_that_is_slower_is_undone(tmp_path, monkeypatch, kind):
     def compare(search, *builds):
         def seconds(built):
-            undone = sum(k.startswith(kind) for k, v in built.choices.items() if v == SEPARATE)
-            own = {key: 1 - undone / 2 * key.startswith(kind) for key in built.options}
-            return own | {"": sum(own[key] for key in built.fusions)}
+            undone = sum(k.kind == kind and v.choice == SEPARATE for k, v in built.records.items())
+            own = {key: 1 - undone / 2 * (key.kind == kind) for key in built.options}
+            return own | {tuning._WHOLE_MODEL: sum(own[key] for key in built.fusions)}
 
         return list(map(seconds, builds))
 
@@ -146,6 +147,7 @@ def test_two_tuners_can_share_a_database(tmp_path, monkeypatch):
     pretend_times(monkeypatch, 2.0)
     rounds = tuning.tune(MODEL, tmp_path, minutes=1e-9, threads=1)
     next(rounds)
-    write_records(tmp_path, CPU, {"another model's layer": {"choice": {"block": 3}}})
+    other = Key.of("layer", batch=77)
+    update_records(tmp_path, CPU, {other: Record({"block": 3})})
     list(rounds)
-    assert read_records(tmp_path, CPU).keys() == {"another model's layer", site().key}
+    assert read_records(tmp_path, CPU).keys() == {other, site().key}

@@ -29,66 +29,70 @@ from tvm_ext.profiles.facts import axes as axes_fact
 from ..drafting import arithmetic, clipped, dims, float_type, known, require_small, typed_like
 
 
-class _Term:
+class _Arithmetic:
     """A value with Python's operators, so that an identity reads as a formula."""
 
     def __init__(self, edit: Editor, value: ir.Value) -> None:
         self.edit = edit
         self.value = value
 
-    def op(self, op_type: str, *others: "_Term | float", **attributes: float) -> "_Term":
-        inputs = (x.value if isinstance(x, _Term) else typed_like(self.value, x) for x in others)
-        return _Term(self.edit, self.edit.op(op_type, self.value, *inputs, **attributes))
+    def op(
+        self, op_type: str, *others: "_Arithmetic | float", **attributes: float
+    ) -> "_Arithmetic":
+        inputs = (
+            x.value if isinstance(x, _Arithmetic) else typed_like(self.value, x) for x in others
+        )
+        return _Arithmetic(self.edit, self.edit.op(op_type, self.value, *inputs, **attributes))
 
-    def clip(self, low: float, high: float) -> "_Term":
-        return _Term(self.edit, clipped(self.edit, self.value, low, high))
+    def clip(self, low: float, high: float) -> "_Arithmetic":
+        return _Arithmetic(self.edit, clipped(self.edit, self.value, low, high))
 
-    def __add__(self, other: "_Term | float") -> "_Term":
+    def __add__(self, other: "_Arithmetic | float") -> "_Arithmetic":
         return self.op("Add", other)
 
-    def __sub__(self, other: "_Term | float") -> "_Term":
+    def __sub__(self, other: "_Arithmetic | float") -> "_Arithmetic":
         return self.op("Sub", other)
 
-    def __mul__(self, other: "_Term | float") -> "_Term":
+    def __mul__(self, other: "_Arithmetic | float") -> "_Arithmetic":
         return self.op("Mul", other)
 
-    def __truediv__(self, other: "_Term | float") -> "_Term":
+    def __truediv__(self, other: "_Arithmetic | float") -> "_Arithmetic":
         return self.op("Div", other)
 
-    def __neg__(self) -> "_Term":
+    def __neg__(self) -> "_Arithmetic":
         return self * -1
 
 
-def _softplus(x: _Term) -> _Term:
+def _softplus(x: _Arithmetic) -> _Arithmetic:
     return x.op("Relu") + ((-x.op("Abs")).op("Exp") + 1).op("Log")
 
 
-def _asin(x: _Term) -> _Term:
+def _asin(x: _Arithmetic) -> _Arithmetic:
     return (x / (((-x + 1) * (x + 1)).op("Sqrt") + 1)).op("Atan") * 2
 
 
-def _sinh(x: _Term) -> _Term:
+def _sinh(x: _Arithmetic) -> _Arithmetic:
     # tanh · cosh has none of the cancellation of (eˣ − e⁻ˣ) / 2 near 0.
     return x.op("Tanh") * _cosh(x)
 
 
-def _cosh(x: _Term) -> _Term:
+def _cosh(x: _Arithmetic) -> _Arithmetic:
     return x.op("Exp") * 0.5 + (-x).op("Exp") * 0.5
 
 
-def _gelu(x: _Term, approximate: str) -> _Term:
+def _gelu(x: _Arithmetic, approximate: str) -> _Arithmetic:
     if approximate == "tanh":
         return x * (((x + x * x * x * 0.044715) * (2 / pi) ** 0.5).op("Tanh") + 1) * 0.5
     return x * ((x / 2**0.5).op("Erf") + 1) * 0.5
 
 
-def _shrink(x: _Term, bias: float, threshold: float) -> _Term:
+def _shrink(x: _Arithmetic, bias: float, threshold: float) -> _Arithmetic:
     below = x.op("Less", -threshold).op("Where", x + bias, x * 0)
     return x.op("Greater", threshold).op("Where", x - bias, below)
 
 
 # Each takes the input, and a function that gives an attribute.
-_IDENTITIES: dict[str, Callable[[_Term, Callable[[str], Any]], _Term]] = {
+_IDENTITIES: dict[str, Callable[[_Arithmetic, Callable[[str], Any]], _Arithmetic]] = {
     "Acos": lambda x, get: -_asin(x) + pi / 2,
     "Acosh": lambda x, get: (x + (x - 1).op("Sqrt") * (x + 1).op("Sqrt")).op("Log"),
     "Asin": lambda x, get: _asin(x),
@@ -113,7 +117,7 @@ _IDENTITIES: dict[str, Callable[[_Term, Callable[[str], Any]], _Term]] = {
 }
 
 
-def _asinh_of_size(size: _Term) -> _Term:
+def _asinh_of_size(size: _Arithmetic) -> _Arithmetic:
     """log(a + √(a² + 1)), scaled by m = max(a, 1) so that the square cannot overflow."""
     scale = size.op("Max", 1)
     a = size / scale
@@ -121,7 +125,7 @@ def _asinh_of_size(size: _Term) -> _Term:
     return scale.op("Log") + (a + (a * a + one * one).op("Sqrt")).op("Log")
 
 
-def _is_inf(x: _Term, negative: int, positive: int) -> _Term:
+def _is_inf(x: _Arithmetic, negative: int, positive: int) -> _Arithmetic:
     require(negative or positive, "it detects nothing")
     return (x.op("Abs") if negative and positive else x).op("Equal", inf if positive else -inf)
 
@@ -135,7 +139,7 @@ def spell_out_activation(node: ir.Node, edit: Editor, limit: Limit) -> None:
     selects = is_op(node, "IsInf", "Shrink")
     require(not selects or not limit.covers("Equal"), "it would take comparisons, refused too")
     require(edit.opset >= 11 or not is_op(node, "IsInf"), "Equal takes floats from opset 11")
-    result = _IDENTITIES[node.op_type](_Term(edit, x), partial(attribute_or_default, node))
+    result = _IDENTITIES[node.op_type](_Arithmetic(edit, x), partial(attribute_or_default, node))
     edit.replace(node, result.value)
 
 

@@ -32,9 +32,7 @@ def command(net, db, *options):
 
 
 def tried(db):
-    return {
-        key: each["tried"] for key, each in read_records(db, targets.resolve("host", 1)).items()
-    }
+    return {key: each.tried for key, each in read_records(db, targets.resolve("host", 1)).items()}
 
 
 def test_it_goes_on_after_ctrl_c(net, tmp_path):

@@ -6,9 +6,14 @@ import numpy as np
 import pytest
 
 from support import weights
-from support.kernels import check, model_of, run_kernels
+from support.kernels import (
+    check,
+    model_of,
+    ops_in,
+    run_kernels,
+)
 from tvm_ext import TvmExtError
-from tvm_ext.kernels.selection.pointwise import ACTIVATIONS
+from tvm_ext.kernels.selection.formulas.pointwise import ACTIVATIONS
 
 SPECIAL = [0.0, -0.0, 1e-40, 1e-30, -1e-20, 88.7, 89, -87, -100, -104, 1e30, -1e30, np.inf, -np.inf]
 
@@ -228,4 +233,4 @@ def test_gelu_is_found_however_it_is_spelt(body, found):
     numbers = {"root": math.sqrt(2), "near": 1.414, "one": 1, "half": 0.5}
     constants = {name: np.float32(number) for name, number in numbers.items()}
     (kernel,) = check(*model_of(body, {"x": weights(99) * 3, "other": [99]}, **constants))
-    assert ("gelu" in kernel) == found
+    assert ("gelu" in ops_in(kernel)) == found

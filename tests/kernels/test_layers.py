@@ -4,10 +4,22 @@ import numpy as np
 import pytest
 
 from support import weights
-from support.kernels import check, described, model_of, selected
+from support.kernels import (
+    check,
+    described,
+    is_attention,
+    is_copy,
+    kinds,
+    model_of,
+    ops_in,
+    selected,
+)
 from tvm_ext.codegen.program import plan
-from tvm_ext.kernels.base import lanes_of
+from tvm_ext.dtypes import FLOAT32
 from tvm_ext.kernels.convolution import Convolution
+from tvm_ext.kernels.elementwise import Elementwise
+from tvm_ext.kernels.window import SlidingWindow
+from tvm_ext.kernels.winograd import Winograd
 
 EPILOGUES = [
     "y = Identity(t)",
@@ -57,7 +69,7 @@ def test_winograd(rng, cpu, monkeypatch):
     model = model_of(
         body, {"given": shape}, w=weights(features, channels, 3, 3), b=weights(features)
     )
-    assert check(*model, cpu)[0].startswith("winograd")
+    assert isinstance(check(*model, cpu)[0], Winograd)
 
 
 def test_depthwise_block(rng, cpu):
@@ -149,7 +161,7 @@ def test_attention(rng, cpu):
     inputs["mask"] = (batch, 1, int(rng.choice([1, tokens])), tokens)
     split, joined = np.array([batch, tokens, heads, size]), np.array(inputs["q"])
     kernels = check(*model_of(body, inputs, split=split, joined=joined, scale=np.float32(0.3)), cpu)
-    assert [kernel.split()[0] for kernel in kernels] == ["attention"]
+    assert list(map(is_attention, kernels)) == [True]
 
 
 def test_half_floats_are_computed_in_single_precision():
@@ -170,8 +182,9 @@ def test_layout_is_kept_from_layer_to_layer():
         b = Conv(p, w2) s = Add(b, p) j = Concat<axis=1>(s, p)
         m = GlobalAveragePool(j) y = Flatten(m)"""
     model = model_of(body, {"x": [1, 3, 13, 13]}, w1=weights(17, 3, 3, 3), w2=weights(17, 17, 1, 1))
-    kinds = [kernel.split()[0] for kernel in check(*model, described())]
-    assert kinds == ["conv", "max", "conv", "copy", "sum+div"]
+    *layers, concat, mean = check(*model, described())
+    assert kinds(layers) == [Convolution, SlidingWindow, Convolution]
+    assert is_copy(concat) and ops_in(mean) == {"sum", "div"}
 
 
 def test_unsupported_layers_fall_back_with_a_reason():
@@ -193,7 +206,8 @@ def test_small_groups(rng, cpu):
         t = Conv<{settings}, group={groups}>(e, w, b) {rng.choice(EPILOGUES)}"""
     w, we = weights(size * groups, size, *kernel), weights(size * groups, size * groups, *ones)
     kernels = check(*model_of(body, {"given": shape}, w=w, we=we, b=weights(size * groups)), cpu)
-    assert any(f"groups of {size} " in each for each in kernels) == (size <= lanes_of(cpu))
+    slid = [each.slide.group for each in kernels if isinstance(each, SlidingWindow)]
+    assert (slid == [size]) == (size <= cpu.lanes(FLOAT32))
 
 
 BRANCHES = """a = Conv(x, wa) r = Relu(a) b = Conv<pads=[1, 1, 1, 1]>(r, wb)
@@ -224,7 +238,7 @@ def test_layers_write_into_their_concat(join, outputs, copies):
     model, feeds = model_of(BRANCHES + join, {"x": [2, 3, 9, 7]}, outputs, **constants)
     check(model, feeds)
     steps = plan(selected(model)[0], described()).steps
-    assert any("pieces" in step.kernel.description for step in steps) == copies
+    assert any(len(getattr(step.kernel, "pieces", ())) > 1 for step in steps) == copies
 
 
 @pytest.mark.parametrize(("groups", "back", "copies"), [(1, 0, 0), (3, 0, 0), (4, 0, 1), (3, 1, 1)])
@@ -234,7 +248,7 @@ def test_an_exported_group_norm_keeps_the_layout(groups, back, copies):
     shapes = {"merged": np.array([2, groups, -1]), "split": np.array([2, 18, 4 + 2 * back, -1])}
     constants = {"w": weights(18, 3, 1, 1), "scale": weights(groups), "bias": weights(groups)}
     kernels = check(*model_of(body, {"x": [2, 3, 4, 6]}, **shapes, **constants))
-    assert sum(kernel.startswith("copy") for kernel in kernels) == copies
+    assert sum(map(is_copy, kernels)) == copies
 
 
 def test_attention_with_masked_rows_and_columns():
@@ -242,7 +256,7 @@ def test_attention_with_masked_rows_and_columns():
     mask[0] = np.finfo(np.float32).min
     body = "s = MatMul(q, k) masked = Add(s, mask) p = Softmax(masked) y = MatMul(p, v)"
     inputs = {"q": [2, 19, 8], "k": [2, 8, 19], "v": [2, 19, 8], "mask": mask}
-    assert check(*model_of(body, inputs))[0].startswith("attention")
+    assert is_attention(check(*model_of(body, inputs))[0])
 
 
 @pytest.mark.parametrize(("filler", "fused"), [(0, True), (1, False)])
@@ -252,7 +266,7 @@ def test_attention_that_guards_against_hidden_rows(filler, fused):
         n = IsNaN(p) safe = Where(n, filler, p) y = MatMul(safe, v)"""
     inputs = {"q": [2, 19, 8], "k": [2, 8, 19], "v": [2, 19, 8], "mask": mask}
     kernels = check(*model_of(body, inputs, filler=np.float32(filler)))
-    assert kernels[0].startswith("attention") == fused
+    assert is_attention(kernels[0]) == fused
 
 
 @pytest.mark.parametrize(("size", "features", "window"), [(9, 19, 1), (2, 43, 1), (9, 19, 3)])
@@ -260,4 +274,4 @@ def test_a_gate_scales_each_images_weights_or_its_data(size, features, window):
     inputs = {"x": [3, 13, size, size], "gate": [3, 13, 1, 1]}
     w = weights(features, 13, window, window)
     kernels = check(*model_of("g = Mul(x, gate) y = Conv(g, w)", inputs, w=w))
-    assert kernels[0].split()[0] == ("conv" if window == 1 else "mul")
+    assert kinds(kernels)[0] is (Convolution if window == 1 else Elementwise)

@@ -5,7 +5,15 @@ import pytest
 
 import tvm_ext
 from support import weights
-from support.kernels import check, described, model_of, run_kernels, selected
+from support.kernels import (
+    check,
+    described,
+    is_attention,
+    kernels_of,
+    model_of,
+    run_kernels,
+    selected,
+)
 from tvm_ext.kernels import gemm, sums
 
 LONG = 300_007
@@ -54,7 +62,7 @@ def test_attention_over_many_keys():
     body = "s = MatMul(q, k) p = Softmax(s) y = MatMul(p, v)"
     inputs = {"q": flat(1, 2, 1, level=1), "k": keys, "v": flat(1, LONG, 3)}
     y, (kernel,) = computed(body, inputs, described(16, 32))
-    assert kernel.startswith("attention")
+    assert is_attention(kernel)
     np.testing.assert_allclose(y, 200.1, rtol=2e-5)
 
 
@@ -103,11 +111,11 @@ def test_a_window_sums_only_a_short_mean_on_the_way(size, fused):
     w = flat(3, 1, *[1] * len(size), level=0.3)
     y, kernels = computed(body, {"x": flat(1, 3, *size)}, w=w)
     np.testing.assert_allclose(y, 200.1 * 0.3, rtol=1e-5)
-    assert (str(np.prod(size)) not in kernels[-1]) == fused
+    assert (kernels[0].slide.summed is not None) == fused
 
 
 def test_blocks_of_any_length_cover_each_addend_once(rng, cpu, monkeypatch):
-    tiny = sums.Limits(2, int(rng.integers(2, 8)))
+    tiny = sums.SumLimits(2, int(rng.integers(2, 8)))
     monkeypatch.setattr(gemm, "PRODUCT", tiny)
     monkeypatch.setattr(sums.Sum.__init__, "__defaults__", (tiny,))
     body = """c = Conv<pads=[1, 0, 1, 0]>(x, w, b)
@@ -122,7 +130,7 @@ def test_blocks_of_any_length_cover_each_addend_once(rng, cpu, monkeypatch):
 def test_a_short_sum_is_one_plain_loop(addends, blocked):
     model, _ = model_of("y = ReduceSum(x, axes)", {"x": [addends, 4]}, axes=np.array([0]))
     graph, _ = selected(model, described(threads=1))
-    (kernel,) = (node.meta["kernel"] for node in graph if "kernel" in node.meta)
+    (kernel,) = kernels_of(graph)
     assert kernel.c_function().function.script().count("for ") == 1 + blocked
 
 

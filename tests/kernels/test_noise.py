@@ -4,9 +4,17 @@ import numpy as np
 import pytest
 
 from support import reference, weights
-from support.kernels import described, model_of, run_kernels, selected
+from support.kernels import (
+    described,
+    kernels_of,
+    model_of,
+    run_kernels,
+    selected,
+)
 from tvm_ext.kernels.convolution import Convolution
-from tvm_ext.kernels.records import write_records
+from tvm_ext.kernels.records import Record, update_records
+from tvm_ext.kernels.strassen import Strassen
+from tvm_ext.kernels.winograd import Winograd
 
 WIDTH, SIZE = 64, 8
 CONSTANTS = {
@@ -26,7 +34,7 @@ CONSTANTS = {
     "stencil": np.tri(SIZE, dtype=np.float32),
     "dense": weights(WIDTH, 1, 1, 1),
 }
-BOTH, NEITHER, STRASSEN = {"winograd", "strassen"}, set(), {"strassen"}
+BOTH, NEITHER, STRASSEN = {Winograd, Strassen}, set(), {Strassen}
 
 
 @pytest.fixture(autouse=True)
@@ -43,9 +51,7 @@ def layer_model(w, before="x = Identity(given)", after="y = Identity(t)", bias="
 
 def algorithms(change=lambda w: w, **parts):
     models = (layer_model(change(weights(WIDTH, WIDTH, k, k)), **parts)[0] for k in (3, 1))
-    return {
-        each.reason.split()[0] for model in models for each in selected(model)[1].kernels
-    } & BOTH
+    return {type(each) for model in models for each in kernels_of(selected(model)[0])} & BOTH
 
 
 def put(index, value):
@@ -172,10 +178,10 @@ def test_a_tuned_choice_holds_only_where_it_is_permitted(tmp_path):
     learned, ones = weights(WIDTH, WIDTH, 3, 3), np.ones((WIDTH, WIDTH, 3, 3), np.float32)
     graph, _ = selected(layer_model(learned)[0])
     (site,) = (node.meta["site"] for node in graph if "site" in node.meta)
-    write_records(tmp_path, described(), {site.key: {"choice": site.options[1].choice}})
+    update_records(tmp_path, described(), {site.key: Record(site.options[1].choice)})
     tuned, refused = (selected(layer_model(w)[0], choices=tmp_path)[1] for w in (learned, ones))
     assert tuned.kernels[0].reason == site.options[1].description
-    assert refused.kernels[0].reason.startswith("conv")
+    assert refused.kernels[0].rule == Convolution.ALGORITHM
     assert [(each.rule, "repeat" in each.reason) for each in refused.declined] == [
         ("Winograd", True)
     ]

@@ -4,13 +4,24 @@ import numpy as np
 import pytest
 
 from support import reference, weights
-from support.kernels import described, model_of, run_kernels, selected
+from support.kernels import (
+    described,
+    kernels_of,
+    kinds,
+    model_of,
+    run_kernels,
+    selected,
+)
 from tvm_ext.codegen.build import build
-from tvm_ext.kernels.access import fill
+from tvm_ext.dtypes import BFLOAT16, FLOAT32
+from tvm_ext.kernels.access import Strided, fill
 from tvm_ext.kernels.convolution import Convolution
-from tvm_ext.kernels.dot import BFLOAT, Dot
+from tvm_ext.kernels.dot import Dot
+from tvm_ext.kernels.matmul import MatMul
 from tvm_ext.kernels.selection import numbers
+from tvm_ext.kernels.strassen import Strassen
 from tvm_ext.kernels.tir import Builder
+from tvm_ext.kernels.winograd import Winograd
 
 LARGEST = np.finfo(np.float32).max
 
@@ -27,13 +38,13 @@ def spoiled(rng, *shape):
 
 
 def agree(model, feeds, cpu=None, **options):
-    """Returns the first word of each kernel."""
+    """Returns the class of each kernel."""
     (y,), kernels = run_kernels(model, feeds, cpu, **options)
     (expected,) = reference(model, feeds)
     finite = np.isfinite(expected)
     assert finite.any() and not finite.all()
     np.testing.assert_allclose(y, expected, rtol=0, atol=2e-5 * np.abs(expected[finite]).max())
-    return [kernel.split()[0] for kernel in kernels]
+    return kinds(kernels)
 
 
 def with_tiny_ones(w):
@@ -48,7 +59,7 @@ def test_winograd(rng, cpu, transformed):
     w = with_tiny_ones(weights(features, channels, 3, 3))
     w[3] = 0
     body = f"t = Conv<pads={rng.integers(0, 3, 4).tolist()}>(x, w, b) y = LeakyRelu(t)"
-    assert agree(*model_of(body, {"x": x}, w=w, b=weights(features)), cpu)[0] == "winograd"
+    assert agree(*model_of(body, {"x": x}, w=w, b=weights(features)), cpu)[0] is Winograd
 
 
 def test_strassen(rng, cpu, transformed):
@@ -58,13 +69,13 @@ def test_strassen(rng, cpu, transformed):
     inputs = {"x": spoiled(rng, 33, channels), "residual": [33, features]}
     body = "t = Gemm(x, w, b) y = Add(t, residual)"
     kernels = agree(*model_of(body, inputs, w=w, b=weights(features)), cpu)
-    assert kernels == ["strassen" if cpu.isa.float_vectors else "conv"]
+    assert kernels == [Strassen if cpu.isa.float_vectors else Convolution]
 
 
 def test_every_place_in_a_tile_raises_the_alarm(cpu, transformed):
     x, w = weights(1, 16, 7, 7), weights(19, 16, 3, 3)
     graph, report = selected(model_of("y = Conv(x, w)", {"x": x}, w=w)[0], cpu)
-    assert report.kernels[0].reason.startswith("winograd")
+    assert isinstance(kernels_of(graph)[0], Winograd)
     compiled = build(graph, cpu, report)
     for row, column in np.ndindex(7, 7):
         one = x.copy()
@@ -81,7 +92,7 @@ def test_a_huge_value_neither_overflows_nor_drowns_its_tile(size, transformed):
     model, feeds = model_of("y = Conv(x, w)", {"x": x}, w=w)
     (y,), kernels = run_kernels(model, feeds, described())
     (bound,) = reference(*model_of("y = Conv(x, w)", {"x": np.abs(x)}, w=np.abs(w) + 0.01))
-    assert kernels[0].startswith("winograd")
+    assert isinstance(kernels[0], Winograd)
     assert (np.abs(y - reference(model, feeds)[0]) < 1e-5 * bound).all()
 
 
@@ -99,7 +110,7 @@ def test_transposed_convolution(rng, cpu):
 def test_only_phases_with_the_same_taps_share_a_convolution(kernel, convolutions):
     x, w = spoiled(np.random.default_rng(0), 1, 3, 9, 9), weights(3, 5, kernel, kernel)
     model = model_of("y = ConvTranspose<strides=[2, 2]>(x, w)", {"x": x}, w=w)
-    assert agree(*model).count("conv") == convolutions
+    assert agree(*model).count(Convolution) == convolutions
 
 
 @pytest.mark.parametrize("pad", [0, 1])
@@ -107,7 +118,7 @@ def test_a_gate(pad):
     x, gate = weights(3, 13, 9, 9), weights(3, 13, 1, 1)
     x[0, 1, 2, 3], gate[1, 4] = np.inf, -np.inf
     body = f"g = Mul(x, gate) y = Conv<pads={[pad] * 4}>(g, w)"
-    assert agree(*model_of(body, {"x": x, "gate": gate}, w=weights(5, 13, 1, 1)))[0] == "conv"
+    assert agree(*model_of(body, {"x": x, "gate": gate}, w=weights(5, 13, 1, 1)))[0] is Convolution
 
 
 @pytest.mark.parametrize(("channels", "groups"), [(1, 19), (4, 5), (3, 3), (19, 1)])
@@ -122,7 +133,7 @@ def test_attention():
     rng = np.random.default_rng(0)
     inputs = {"q": spoiled(rng, 5, 19, 7) / 9, "k": [5, 7, 21], "v": spoiled(rng, 5, 21, 9)}
     body = "s = MatMul(q, k) p = Softmax(s) y = MatMul(p, v)"
-    assert agree(*model_of(body, inputs)) == ["attention"]
+    assert agree(*model_of(body, inputs)) == [MatMul]
 
 
 def test_a_norm_that_is_nan_is_not_taken_for_zero():
@@ -133,7 +144,9 @@ def test_a_norm_that_is_nan_is_not_taken_for_zero():
 @pytest.fixture
 def bfloat_pairs(monkeypatch):
     """The data layout of `vdpbf16ps` and `bfdot`, with the instruction written out."""
-    monkeypatch.setattr(numbers, "bfloat_dots", lambda _: [Dot(BFLOAT, BFLOAT, "float32", 2)])
+    monkeypatch.setattr(
+        numbers, "bfloat_dots", lambda _: [Dot(BFLOAT16, BFLOAT16, FLOAT32, depth=2)]
+    )
 
 
 @pytest.mark.parametrize("last", ["Identity(t)", "Conv<group=8>(t, d)"])
@@ -142,7 +155,8 @@ def test_bfloat_pairs_with_an_odd_channel(last, bfloat_pairs, monkeypatch):
 
     def full_of_nan(b, dtype, size):
         memory = scratch(b, dtype, size)
-        fill(b, [size * (dtype == BFLOAT)], (memory, [1]), 0x7FC0, 1)
+        if dtype is BFLOAT16:
+            fill(b, [size], Strided(memory, [1]), np.nan, lanes=1)
         return memory
 
     monkeypatch.setattr(Builder, "scratch", full_of_nan)

@@ -1,13 +1,14 @@
-"""Every kind of kernel must also get through TVM's own lowering, as after `ext.pipeline`."""
+"""Every kind of kernel must also work in TVM's own build, after `ext.pipeline`."""
 
 import numpy as np
 
 from support import assert_close, reference, weights
 from support.hosts import as_module, stock_build
-from support.kernels import model_of
+from support.kernels import kernels_of, model_of, selected
 from tvm_ext import explain
 from tvm_ext.compiler import tvm_passes
 from tvm_ext.kernels.convolution import Convolution
+from tvm_ext.kernels.window import SlidingWindow
 
 BODY = """a = Conv<pads=[1, 1, 1, 1]>(x, w3) r = Relu(a) e = Conv(r, w1)
     d = Conv<group=16, pads=[1, 1, 1, 1]>(e, wg) m = GlobalAveragePool(d) f = Conv(m, wf)
@@ -29,6 +30,8 @@ def test_a_plain_build_gives_the_right_values(seed, monkeypatch):
     )
     with explain() as report:
         module = tvm_passes.pipeline("host", threads=1 + seed % 2)(as_module(model))
-    kinds = {event.reason.split()[0] for event in report.kernels}
-    assert {"winograd", "expand", "conv", "max", "strassen", "attention"} <= kinds
+    algorithms = {event.rule for event in report.kernels}
+    assert algorithms >= {"Winograd", "Window", "Convolution", "Strassen", "MatMul"}
+    windows = [each for each in kernels_of(selected(model)[0]) if isinstance(each, SlidingWindow)]
+    assert [bool(each.slide.expansion) for each in windows] == [True, False]
     assert_close(stock_build(module, feeds), reference(model, feeds), 1e-4)

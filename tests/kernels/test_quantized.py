@@ -4,18 +4,25 @@ import numpy as np
 import pytest
 
 from support import assert_close, reference, weights
-from support.kernels import check, described, model_of, run_kernels, selected
+from support.kernels import (
+    check,
+    described,
+    model_of,
+    run_kernels,
+    selected,
+)
 from tvm_ext import targets
 from tvm_ext.codegen.build import generate
 from tvm_ext.codegen.program import plan
+from tvm_ext.dtypes import BFLOAT16, FLOAT32, INT8, INT32, UINT8
 from tvm_ext.graph.kernel_call import kernel_of
 from tvm_ext.kernels import dot
 from tvm_ext.kernels.selection import numbers
 
 FORMS = [
     None,  # the processor's own
-    dot.Dot("uint8", "int8", "int32", 4),
-    dot.Dot("int8", "int8", "int32", 4),
+    dot.Dot(UINT8, INT8, INT32, depth=4),
+    dot.Dot(INT8, INT8, INT32, depth=4),
 ]
 
 
@@ -54,7 +61,7 @@ def assert_within_a_step(model, feeds, cpu=None):
 @pytest.fixture
 def form(seed, monkeypatch):
     if chosen := FORMS[seed % 3]:
-        monkeypatch.setattr(numbers, "integer_dots", lambda *_: [chosen])
+        monkeypatch.setattr(numbers, "integer_dots", lambda *_, **__: [chosen])
 
 
 def test_convolution(rng, cpu, form):
@@ -81,7 +88,7 @@ def test_expansion_and_depthwise(rng, cpu, form):
         z = QuantizeLinear(p, sy, zy)"""
     v = rng.integers(-127, 128, (22, 1, 3, 3)).astype(np.int8)
     model = model_of(body, inputs, "z", v=v, sv=np.float32(0.004), **constants)
-    assert assert_within_a_step(*model, cpu)[0].startswith("expand")
+    assert assert_within_a_step(*model, cpu)[0].slide.expansion is not None
 
 
 @pytest.mark.parametrize("size", [1, 3])
@@ -130,7 +137,7 @@ def test_quantizing_rounds_ties_to_even_and_clamps():
 
 def test_pairs_of_bfloats(monkeypatch):
     """The data path of the bfloat16 instructions, with the instruction itself written out."""
-    pairs = dot.Dot(dot.BFLOAT, dot.BFLOAT, "float32", 2)
+    pairs = dot.Dot(BFLOAT16, BFLOAT16, FLOAT32, depth=2)
     monkeypatch.setattr(numbers, "bfloat_dots", lambda _: [pairs])
     x, w = (np.round(weights(*shape) * 8) for shape in ((1, 7, 9, 9), (19, 7, 3, 3)))
     model, feeds = model_of("y = Conv<pads=[1, 1, 1, 1]>(x, w)", {"x": x}, w=w)

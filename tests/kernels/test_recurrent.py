@@ -2,7 +2,13 @@ import numpy as np
 import pytest
 
 from support import assert_close, reference, weights
-from support.kernels import check, described, model_of, run_kernels, selected
+from support.kernels import (
+    check,
+    described,
+    model_of,
+    run_kernels,
+    selected,
+)
 from tvm_ext.graph.kernel_call import kernel_of
 from tvm_ext.kernels.recurrent import Recurrent
 
@@ -48,7 +54,8 @@ def test_no_worker_starts_past_the_batch(batch, threads, parts, monkeypatch):
     monkeypatch.setattr(Recurrent, "cycles", lambda kernel, _: -kernel.batch_parts)
     body = "y = LSTM<hidden_size=5>(x, w, r, b)"
     model, feeds = model_of(body, {"x": [3, batch, 4]}, **parameters("LSTM", 1, 4, 5))
-    assert f"split {parts}x1" in " ".join(check(model, feeds, described(threads=threads)))
+    kernel = check(model, feeds, described(threads=threads))[0]
+    assert (kernel.batch_parts, kernel.unit_parts) == (parts, 1)
 
 
 def test_other_activations():

@@ -4,9 +4,16 @@ import numpy as np
 import pytest
 
 from support import weights
-from support.kernels import check, described, model_of, run_kernels
+from support.kernels import (
+    check,
+    described,
+    kinds,
+    model_of,
+    run_kernels,
+)
 from tvm_ext.kernels import cost
 from tvm_ext.kernels.convolution import Convolution
+from tvm_ext.kernels.strassen import Strassen
 
 
 @pytest.fixture(autouse=True)
@@ -16,7 +23,7 @@ def preferred(monkeypatch):
 
 def product(x, w):
     (y,), (kernel,) = run_kernels(*model_of("y = MatMul(x, w)", {"x": x}, w=w), described())
-    return y, kernel.split()[0]
+    return y, type(kernel)
 
 
 def test_random_layers(rng, cpu, monkeypatch):
@@ -28,7 +35,7 @@ def test_random_layers(rng, cpu, monkeypatch):
         s = Add(r, t) y = Transpose<perm=[0, 2, 3, 1]>(s)"""
     w, b = weights(features, channels, 1, 1), weights(features)
     (kernel,) = check(*model_of(body, {"given": shape}, w=w, b=b), cpu)
-    assert kernel.startswith("strassen" if cpu.isa.float_vectors else "conv")
+    assert isinstance(kernel, Strassen if cpu.isa.float_vectors else Convolution)
 
 
 def test_the_error_follows_each_results_own_size():
@@ -38,7 +45,7 @@ def test_the_error_follows_each_results_own_size():
     w = (weights(96, 80) * feature / channel[:, None]).astype(np.float32)
     y, kind = product(x, w)
     x, w = x.astype(float), w.astype(float)
-    assert kind == "strassen"
+    assert kind is Strassen
     assert (np.abs(y - x @ w) < 2e-6 * (np.abs(x) @ np.abs(w))).all()
 
 
@@ -46,7 +53,7 @@ def test_a_pixel_that_is_zero_or_not_finite_leaves_its_partner_alone():
     x, w = weights(32, 64), weights(64, 64)
     x[0, 5], x[3, 40], x[4], x[7] = np.nan, -np.inf, 0, 1e36
     y, kind = product(x, w)
-    assert kind == "strassen"
+    assert kind is Strassen
     assert not np.isfinite(y[[0, 3]]).any() and not y[4].any()
     for row in (1, 2, 5, 6, 7):
         exact = x[row].astype(float) @ w
@@ -63,14 +70,14 @@ def test_a_pixel_that_is_zero_or_not_finite_leaves_its_partner_alone():
     ids=["permutation", "blocks", "infinite"],
 )
 def test_weights_that_keep_channels_apart_are_multiplied_directly(w):
-    assert product(weights(32, 64), w.astype(np.float32))[1] == "conv"
+    assert product(weights(32, 64), w.astype(np.float32))[1] is Convolution
 
 
 def test_odd_sizes_are_multiplied_directly():
-    assert product(weights(32, 65), weights(65, 64))[1] == "conv"
+    assert product(weights(32, 65), weights(65, 64))[1] is Convolution
 
 
 def test_the_weights_grow_only_so_far(monkeypatch):
     monkeypatch.setattr(cost, "spare_bytes", lambda _: 64 * 64 * 4)
     model = model_of("t = MatMul(x, w) y = MatMul(t, w)", {"x": [32, 64]}, w=weights(64, 64))
-    assert [kernel.split()[0] for kernel in check(*model)] == ["strassen", "conv"]
+    assert kinds(check(*model)) == [Strassen, Convolution]

@@ -1,23 +1,31 @@
 """Runs a model on our kernels alone, and compares it with ONNX Runtime."""
 
 import hashlib
-from dataclasses import replace
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 
 import numpy as np
+import onnx_ir as ir
 
 from support import assert_close, make_model, random_inputs, reference
 from tvm_ext import targets
 from tvm_ext.codegen.build import build
+from tvm_ext.dtypes import DType
 from tvm_ext.formats import onnx_file
 from tvm_ext.formats.onnx_normalize import normalize
+from tvm_ext.graph.kernel_call import KERNEL_DOMAIN, KERNEL_OP, kernel_of
 from tvm_ext.kernels import base
 from tvm_ext.kernels.convolution import Convolution
+from tvm_ext.kernels.elementwise import Elementwise
+from tvm_ext.kernels.matmul import MatMul, Scores
 from tvm_ext.kernels.recurrent import Recurrent
 from tvm_ext.kernels.selection import select_kernels
+from tvm_ext.kernels.selection.values import flat_value
 from tvm_ext.kernels.strassen import Strassen
-from tvm_ext.kernels.window import Window
+from tvm_ext.kernels.terms import CONST, LOAD
+from tvm_ext.kernels.window import SlidingWindow
 from tvm_ext.kernels.winograd import Winograd
-from tvm_ext.report import explain
+from tvm_ext.report import Report, explain
 from tvm_ext.targets.instruction_sets import HVX
 
 TYPE_NAMES = {"float32": "float", "float64": "double"}
@@ -50,7 +58,7 @@ def shuffle_options(monkeypatch, seed):
     def luck(kernel, weight_rate):
         return hashlib.sha256(f"{seed}{kernel.choice}".encode()).digest()[0]
 
-    for kind in (Convolution, Recurrent, Strassen, Window, Winograd):
+    for kind in (Convolution, Recurrent, Strassen, SlidingWindow, Winograd):
         monkeypatch.setattr(kind, "cycles", luck)
     monkeypatch.setattr(base, "_LEAST_WORK_FOR_A_THREAD", 1)
 
@@ -81,16 +89,60 @@ def selected(model, cpu=None, **options):
     return graph, report
 
 
+def kernels_of(graph):
+    return [kernel for kernel in map(kernel_of, graph) if kernel]
+
+
+def kinds(kernels):
+    return [type(kernel) for kernel in kernels]
+
+
+def is_attention(kernel):
+    return isinstance(kernel, MatMul) and isinstance(kernel.left, Scores)
+
+
+def ops_in(kernel):
+    """The kinds of term in an elementwise kernel, besides loads and constants."""
+    return {term.op for piece in kernel.pieces for term in piece.term.walk()} - {LOAD, CONST}
+
+
+def is_copy(kernel):
+    return isinstance(kernel, Elementwise) and not ops_in(kernel)
+
+
 def run_kernels(model, feeds, cpu=None, **options):
+    """Returns the outputs and the kernels."""
     cpu = cpu or described()
     graph, report = selected(model, cpu, **options)
     assert not report.fallbacks, str(report)
-    return build(graph, cpu, report).run(feeds), [event.reason for event in report.kernels]
+    return build(graph, cpu, report).run(feeds), kernels_of(graph)
 
 
 def check(model, feeds=None, cpu=None, tolerance=1e-5, **options):
-    """Returns the descriptions of the kernels."""
+    """Returns the kernels."""
     feeds = random_inputs(model) if feeds is None else feeds
     outputs, kernels = run_kernels(model, feeds, cpu, **options)
     assert_close(outputs, reference(model, feeds), tolerance)
     return kernels
+
+
+@dataclass(frozen=True)
+class _Written(base.Kernel):
+    body: Callable
+    workers = 1
+
+    def emit(self, b, io, worker, step):
+        self.body(b, *io)
+
+
+def run_body(body, dtype, size, *arrays):
+    """Run `body(builder, *inputs, output)` as a kernel of its own. Returns the output."""
+    inputs = [flat_value(DType.of(x.dtype), x.size) for x in arrays]
+    output = flat_value(dtype, size)
+    for number, value in enumerate([*inputs, output]):
+        value.name = f"x{number}"
+    cpu, node = described(threads=1), ir.Node(KERNEL_DOMAIN, KERNEL_OP, inputs, outputs=[output])
+    reads = tuple(base.Tensor(DType.of(x.dtype), x.size) for x in arrays)
+    node.meta["kernel"] = _Written(cpu, body, inputs=reads, outputs=(base.Tensor(dtype, size),))
+    model = build(ir.Graph(inputs, [output], nodes=[node]), cpu, Report())
+    return model.run({value.name: x for value, x in zip(inputs, arrays)})[0]

@@ -53,7 +53,3 @@ def import_engine(name: str) -> Engine:
 
 def parse_peers(text: str) -> tuple[str, ...]:
     return tuple(name for name in map(str.strip, text.split(",")) if name not in ("", "none"))
-
-
-def import_openvino():  # type: ignore[no-untyped-def]
-    return pkgutil.resolve_name(f"{__package__}.engines.openvino:openvino")

@@ -2,9 +2,11 @@
 
 import signal
 from contextlib import nullcontext
+from typing import cast
 
 import typer
 
+from ..kernels.selection import Precision
 from ..runtime.rpc import Board
 from ..tuning import tune
 from .arguments import TuneArguments
@@ -27,7 +29,7 @@ def main(given: TuneArguments) -> None:
                 shapes=shapes,
                 threads=given.threads,
                 batch=given.batch,
-                precision=given.precision,
+                precision=cast(Precision, given.precision),  # Selection refuses any other.
             )
             for progress in rounds:
                 print(

@@ -22,6 +22,8 @@ def aligned(size: int) -> int:
 
 @dataclass(eq=False)
 class Lifetime:
+    """A block of memory, and the steps during which it is in use."""
+
     size: int
     first: int
     last: int  # the last step that reads it

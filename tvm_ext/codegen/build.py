@@ -4,17 +4,18 @@ import re
 import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import Any
 
 import onnx_ir as ir
 
 from ..kernels.stock import StockKernel
 from ..kernels.tir import compat
 from ..report import Report
-from ..runtime.base import TensorSpec
+from ..runtime.manifest import Manifest, TensorSpec
 from ..runtime.native.link import Code
 from ..runtime.static import StaticModel
+from ..system.installed import tvm
 from ..targets import Cpu, machine, retarget, toolchain
+from ..targets.cpu import TvmTarget
 from ..targets.toolchain import Form
 from . import entry
 from .program import Program, plan
@@ -43,15 +44,15 @@ def from_program(program: Program, cpu: Cpu, report: Report) -> StaticModel:
     )
     inputs = [TensorSpec(*port) for port in program.inputs]
     outputs = [TensorSpec(*port) for port in program.outputs]
-    return StaticModel(cpu, inputs, outputs, report, code, program.weights)
+    return StaticModel(Manifest(cpu, inputs, outputs, report), code, program.weights)
 
 
 def generate(
     program: Program, cpu: Cpu, form: Form, with_entry: bool = True
-) -> list[tuple[Any, bytes]]:
+) -> list[tuple[tvm.IRModule, bytes]]:
     """The program's TIR modules, each with its machine code."""
 
-    def compiled(module: Any) -> bytes:
+    def compiled(module: tvm.IRModule) -> bytes:
         return emit(compat.codegen(module, llvm_target(cpu)), cpu, form)
 
     parts = min(len(machine.allowed_cpus()), _MOST_PARTS)
@@ -61,13 +62,13 @@ def generate(
         return list(zip(modules, pool.map(compiled, modules)))
 
 
-def llvm_target(cpu: Cpu) -> dict[str, Any]:
+def llvm_target(cpu: Cpu) -> TvmTarget:
     """The target for which TVM must generate what `emit` is given."""
     stand_in = retarget.for_tvm(cpu)
     return cpu.tvm_target() if stand_in is cpu else {**stand_in.tvm_target(), "opt-level": 0}
 
 
-def emit(module: Any, cpu: Cpu, form: Form = "o") -> bytes:
+def emit(module: tvm.runtime.Module, cpu: Cpu, form: Form = "o") -> bytes:
     """The machine code of one of TVM's LLVM modules."""
     with tempfile.TemporaryDirectory(prefix="tvm-ext-") as name:
         folder = Path(name)
@@ -89,6 +90,6 @@ def _workspace_bytes(program: Program) -> int:
     return max(blocks, default=0) * _WORKSPACE_ALIGNMENT
 
 
-def _write(module: Any, path: Path) -> None:
+def _write(module: tvm.runtime.Module, path: Path) -> None:
     write = module.write_to_file if hasattr(type(module), "write_to_file") else module.save
     write(str(path), path.suffix[1:])

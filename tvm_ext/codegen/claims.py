@@ -9,11 +9,11 @@ stamp when that step's part is claimed, and to one more when it is done.
 """
 
 from collections.abc import Iterator
-from typing import Any
 
+from ..dtypes import INT32
 from ..kernels.tir import Builder, IndexLike, Pointer, Value, compat
+from ..runtime.memory import ALIGNMENT
 from ..targets import Cpu
-from .arena import ALIGNMENT
 
 CLEAR, NEXT_PART = "tvm_ext_clear_board", "tvm_ext_next_part"
 YIELD = "tvm_ext_yield"  # the runtime's: it lets another thread have this core
@@ -46,60 +46,56 @@ def claimed_parts(
     b: Builder, board: Pointer, thread: IndexLike, turn: IndexLike, parts: int
 ) -> Iterator[IndexLike]:
     """Loop over the parts that this thread gets. Turns count from 0 since the board was cleared."""
-    held = b.register(Value.of(_NO_PART, "int32"))
+    held = b.register(Value.of(_NO_PART, INT32))
     numbers = [b.expr(2 * turn + 1), b.expr(parts), b.expr(thread)]
     b.call(NEXT_PART, board.address(), held.address(), *numbers)
-    with b.repeat_while(held > _NO_PART):
+    with b.while_(held > _NO_PART):
         yield b.index(held.cast(b.index_type))
         b.call(NEXT_PART, board.address(), held.address(), *numbers)
 
 
-def functions(cpu: Cpu) -> dict[str, Any]:
+def functions(cpu: Cpu) -> dict[str, compat.PrimFunc]:
     return {CLEAR: _clear(cpu), NEXT_PART: _next_part(cpu)}
 
 
-def _words(b: Builder, name: str) -> Pointer:
-    return Pointer(b, compat.flat_buffer(name, "int32", 1), "int32")
-
-
 def _word(board: Pointer, part: IndexLike) -> Pointer:
-    return board + part * (ALIGNMENT // 4)
+    return board + part * (ALIGNMENT // INT32.size)
 
 
-def _clear(cpu: Cpu) -> Any:
+def _clear(cpu: Cpu) -> compat.PrimFunc:
     b = Builder(cpu)
-    board = _words(b, "board")
+    board = b.pointer("board", INT32, 1)
     for part in b.loop(cpu.threads):
-        _word(board, part).store(Value.of(0, "int32"))
+        _word(board, part).store(Value.of(0, INT32))
     return compat.c_function(CLEAR, [board.buffer], [], b.finish())
 
 
-def _next_part(cpu: Cpu) -> Any:
+def _next_part(cpu: Cpu) -> compat.PrimFunc:
     """Mark the held part as done, and claim another. With none left, wait for the step's end."""
     b = Builder(cpu)
-    board, held = _words(b, "board"), _words(b, "held")
+    board, held = b.pointer("board", INT32, 1), b.pointer("held", INT32, 1)
     variables, (wide_stamp, parts, thread) = zip(*map(b.symbol, ("stamp", "parts", "thread")))
-    stamp = b.value(wide_stamp).cast("int32")
+    stamp = b.value(wide_stamp).cast(INT32)
     b.import_llvm(_ATOMICS + _pause(cpu))
 
-    with b.only_if(held.load() > _NO_PART):
+    with b.if_(held.load() > _NO_PART):
         done = _word(board, b.index(held.load().cast(b.index_type)))
         b.call("tvm_ext_write", done.address(), (stamp + 1).expr)
         held.store(stamp.like(_NO_PART))
 
     # A thread with no part of its own takes none, so that a lone part stays in one core's caches.
-    for _ in b.when(thread, parts):
+    with b.if_(b.less(thread, parts)):
         for distance in b.loop(parts):
             part = b.index(b.value(thread + distance).apply("Mod", b.value(parts)))
             word = _word(board, part).address()
             with (
-                b.only_if(held.load().equals(_NO_PART)),
-                b.only_if(b.result("tvm_ext_read", word) < stamp),
-                b.only_if(b.result("tvm_ext_raise", word, stamp.expr) < stamp),
+                b.if_(held.load().equals(_NO_PART)),
+                b.if_(b.result("tvm_ext_read", word) < stamp),
+                b.if_(b.result("tvm_ext_raise", word, stamp.expr) < stamp),
             ):
                 held.store(b.value(part))
 
-    with b.only_if(held.load().equals(_NO_PART)):
+    with b.if_(held.load().equals(_NO_PART)):
         for awaited in b.loop(parts):
             _await_more_than(b, _word(board, awaited), stamp)
     buffers = [board.buffer, held.buffer]
@@ -107,11 +103,11 @@ def _next_part(cpu: Cpu) -> Any:
 
 
 def _await_more_than(b: Builder, word: Pointer, stamp: Value) -> None:
-    polls = b.register(Value.of(0, "int32"))
-    with b.repeat_while(b.result("tvm_ext_read", word.address()) <= stamp):
+    polls = b.register(Value.of(0, INT32))
+    with b.while_(b.result("tvm_ext_read", word.address()) <= stamp):
         b.call("tvm_ext_pause")
         polls.set(polls + 1)
-        with b.only_if(polls > _POLLS_BEFORE_YIELDING):
+        with b.if_(polls > _POLLS_BEFORE_YIELDING):
             b.call(YIELD)
             polls.set(polls.like(0))
 

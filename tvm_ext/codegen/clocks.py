@@ -7,7 +7,8 @@ from typing import NamedTuple
 import numpy as np
 import onnx_ir as ir
 
-from ..kernels.base import Kernel, Tensor, lanes_of
+from ..dtypes import FLOAT32, INT32, INT64
+from ..kernels.base import Kernel, Tensor
 from ..kernels.tir import Builder, IndexLike, Pointer, Value
 from ..report import Report
 from ..runtime.base import Model
@@ -17,10 +18,15 @@ from .program import ARENA, Place, Port, Program, Step, plan
 
 _CLOCK_MONOTONIC = 1
 _PEAK_TURNS = 20_000
-_STAMP = Tensor("int64", 2)  # a timespec
+_SPARE_REGISTERS = 4
+_STAMP = Tensor(INT64, 2)  # a timespec
+_STAMP_BYTES = INT64.bytes_for(_STAMP.size)
+_FEWEST_RUNS, _MOST_RUNS = 5, 2000
 
 
 class KernelTime(NamedTuple):
+    """One row of a model's profile."""
+
     name: str
     description: str
     seconds: float
@@ -30,15 +36,20 @@ class KernelTime(NamedTuple):
 
 @dataclass(frozen=True)
 class _Clock(Kernel):
+    """Writes the time."""
+
+    ALGORITHM = "Clock"
     workers = 1
 
     def emit(self, b: Builder, io: Sequence[Pointer], worker: IndexLike, step: IndexLike) -> None:
-        b.call("clock_gettime", Value.of(_CLOCK_MONOTONIC, "int32").expr, io[0].address())
+        b.call("clock_gettime", Value.of(_CLOCK_MONOTONIC, INT32).expr, io[0].address())
 
 
 @dataclass(frozen=True)
 class _Peak(Kernel):
     """Nothing but independent multiply-adds, on every thread."""
+
+    ALGORITHM = "Peak"
 
     @property
     def workers(self) -> int:
@@ -46,14 +57,20 @@ class _Peak(Kernel):
 
     @property
     def flops(self) -> int:
-        return 2 * _PEAK_TURNS * (self.cpu.registers - 4) * lanes_of(self.cpu) * self.workers
+        return (
+            2
+            * _PEAK_TURNS
+            * (self.cpu.registers - _SPARE_REGISTERS)
+            * self.cpu.lanes(FLOAT32)
+            * self.workers
+        )
 
     def emit(self, b: Builder, io: Sequence[Pointer], worker: IndexLike, step: IndexLike) -> None:
         # The numbers come from memory and go back to it, so that LLVM must really compute them.
-        lanes = lanes_of(self.cpu)
+        lanes = self.cpu.lanes(FLOAT32)
         seeds = io[0] + worker * lanes
         half = b.keep(seeds.load(lanes).at_least(0.25).at_most(0.5))
-        totals = [b.register(half + i) for i in range(self.cpu.registers - 4)]
+        totals = [b.register(half + i) for i in range(self.cpu.registers - _SPARE_REGISTERS)]
         for _ in b.loop(_PEAK_TURNS):
             for total in totals:
                 total.set(total * half + half)
@@ -76,16 +93,19 @@ class Timed:
 
 def _with_clocks(program: Program) -> tuple[Program, list[Step]]:
     cpu = program.cpu
-    seeds = Tensor("float32", cpu.threads * lanes_of(cpu))
+    seeds = Tensor(FLOAT32, cpu.threads * cpu.lanes(FLOAT32))
     clock, peak = _Clock(cpu, outputs=(_STAMP,)), _Peak(cpu, outputs=(seeds,))
     argument = len(program.inputs) + len(program.outputs)
     # The peak comes first, where it also takes the time that the threads need to start.
     timed = [Step("peak", peak, (Place(ARENA, program.arena_bytes),), ()), *program.steps]
-    stamps = [Step("clock", clock, (Place(argument, 16 * i),), ()) for i in range(len(timed) + 1)]
+    stamps = [
+        Step("clock", clock, (Place(argument, _STAMP_BYTES * i),), ())
+        for i in range(len(timed) + 1)
+    ]
     changed = replace(
         program,
         outputs=[*program.outputs, Port("stamps", (len(stamps), 2), np.dtype(np.int64))],
-        arena_bytes=program.arena_bytes + 4 * seeds.size,
+        arena_bytes=program.arena_bytes + FLOAT32.bytes_for(seeds.size),
         steps=[stamps[0], *(step for pair in zip(timed, stamps[1:]) for step in pair)],
         functions=program.functions | {k.name: k.c_function().function for k in (clock, peak)},
     )
@@ -96,12 +116,15 @@ def profile(graph: ir.Graph, cpu: Cpu, seconds: float = 1.0) -> list[KernelTime]
     """Median times over about so many seconds of runs."""
     timed, rng = Timed(graph, cpu), np.random.default_rng(0)
     feeds = {port.name: rng.random(port.shape).astype(port.dtype) for port in timed.program.inputs}
-    runs = [timed.run(feeds)[1] for _ in range(3)]
-    runs = [timed.run(feeds)[1] for _ in range(int(np.clip(seconds / runs[-1].sum(), 5, 2000)))]
+    *_, warm = [timed.run(feeds)[1] for _ in range(3)]
+    count = int(np.clip(seconds / warm.sum(), _FEWEST_RUNS, _MOST_RUNS))
+    runs = [timed.run(feeds)[1] for _ in range(count)]
     times = np.maximum(np.median(runs, axis=0), 1e-9)
     peak = timed.steps[0].kernel.flops / np.min(runs, axis=0)[0]
-    return [
-        KernelTime(step.label, step.kernel.description, time, flops, flops / time / peak)
-        for step, time in zip(timed.steps[1:], times[1:].tolist())
-        for flops in [step.kernel.flops]
-    ]
+    rows = []
+    for step, time in zip(timed.steps[1:], times[1:].tolist()):
+        flops = step.kernel.flops
+        rows.append(
+            KernelTime(step.label, step.kernel.description, time, flops, flops / time / peak)
+        )
+    return rows

@@ -9,7 +9,6 @@ import hashlib
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
@@ -41,7 +40,7 @@ class Embedded:
 
     name: str
     cpu: Cpu
-    function: Any
+    function: compat.PrimFunc
 
 
 def weight_words(program: Program) -> np.ndarray:
@@ -50,7 +49,7 @@ def weight_words(program: Program) -> np.ndarray:
 
 
 def embed(program: Program, cpu: Cpu) -> Embedded:
-    """`program` is planned for `retarget.for_tvm(cpu)`."""
+    """The program as a PrimFunc. It must have been planned for `retarget.for_tvm(cpu)`."""
     weights = Port("weights", weight_words(program).shape, WORD)
     ports = [*program.inputs, weights, *program.outputs]
     buffers = [compat.buffer(f"p{i}", port.dtype.name, port.shape) for i, port in enumerate(ports)]
@@ -58,7 +57,9 @@ def embed(program: Program, cpu: Cpu) -> Embedded:
     return embed_on(program, cpu, buffers, [*inputs, *buffers[len(inputs) + 1 :], packed])
 
 
-def embed_on(program: Program, cpu: Cpu, buffers: Sequence[Any], passed: Sequence[Any]) -> Embedded:
+def embed_on(
+    program: Program, cpu: Cpu, buffers: Sequence[compat.Buffer], passed: Sequence[compat.Buffer]
+) -> Embedded:
     """A function of `buffers`, which runs the program on `passed` and an arena."""
     name, assembly = _assembly(program, cpu)
     b = Builder(cpu)

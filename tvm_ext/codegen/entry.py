@@ -7,9 +7,10 @@ kernels as claims.py describes.
 """
 
 import itertools
-from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterable, Sequence
+from typing import NamedTuple
 
+from ..dtypes import UINT8
 from ..kernels.base import Kernel
 from ..kernels.tir import Builder, IndexLike, Pointer, compat
 from ..system.installed import tvm
@@ -37,7 +38,7 @@ def _stretches(program: Program) -> list[_Stretch]:
     return stretches
 
 
-def modules(program: Program, parts: int = 1, with_entry: bool = True) -> list[Any]:
+def modules(program: Program, parts: int = 1, with_entry: bool = True) -> list[tvm.IRModule]:
     """All the code, split so that the parts can be generated at the same time.
 
     Kernels never share a module with their callers. TVM tells LLVM that no two buffers overlap, so
@@ -58,27 +59,34 @@ def modules(program: Program, parts: int = 1, with_entry: bool = True) -> list[A
 
 
 def emit_run(
-    b: Builder, program: Program, addresses: Sequence[Any], symbol: Callable[[str], str] = str
+    b: Builder,
+    program: Program,
+    addresses: Sequence[compat.Expr],
+    symbol: Callable[[str], str] = str,
 ) -> None:
     """The entry's body. `symbol` gives the name under which a function is linked."""
     for stretch in _stretches(program):
+        threads: Iterable[IndexLike] = [0]
         if stretch.is_shared:
             b.call(symbol(claims.CLEAR), addresses[ARENA])
-        for thread in b.parallel(program.cpu.threads) if stretch.is_shared else [0]:
+            threads = b.parallel(program.cpu.threads)
+        for thread in threads:
             b.call(symbol(stretch.name), *addresses, b.expr(thread))
 
 
 def _new_function(program: Program) -> tuple[Builder, list[Pointer]]:
     b, count = Builder(program.cpu), len(program.inputs) + len(program.outputs) + 2
-    return b, [Pointer(b, compat.flat_buffer(f"arg{i}", "uint8", 1), "uint8") for i in range(count)]
+    return b, [b.pointer(f"arg{i}", UINT8, 1) for i in range(count)]
 
 
-def _c_function(name: str, b: Builder, arguments: Sequence[Pointer], *scalars: Any) -> Any:
+def _c_function(
+    name: str, b: Builder, arguments: Sequence[Pointer], *scalars: compat.Expr
+) -> compat.PrimFunc:
     buffers = [argument.buffer for argument in arguments]
     return compat.c_function(name, buffers, scalars, b.finish(), restrict=False)
 
 
-def _stretch_function(program: Program, stretch: _Stretch) -> Any:
+def _stretch_function(program: Program, stretch: _Stretch) -> compat.PrimFunc:
     b, arguments = _new_function(program)
     variable, thread = b.symbol("thread")
     arena, turns_before = arguments[ARENA], 0
@@ -89,7 +97,7 @@ def _stretch_function(program: Program, stretch: _Stretch) -> Any:
             b.call(kernel.name, *tensors)
             continue
         for turn in b.loop(kernel.steps):
-            parts: Any = [0]
+            parts: Iterable[IndexLike] = [0]
             if stretch.is_shared:
                 parts = claims.claimed_parts(b, arena, thread, turns_before + turn, kernel.workers)
             for part in parts:
@@ -99,5 +107,5 @@ def _stretch_function(program: Program, stretch: _Stretch) -> Any:
     return _c_function(stretch.name, b, arguments, variable)
 
 
-def _scratch(arena: Pointer, step: Step, part: IndexLike) -> list[Any]:
+def _scratch(arena: Pointer, step: Step, part: IndexLike) -> list[compat.Expr]:
     return [(arena + place.offset + part * gap).address() for place, gap in step.scratch]

@@ -2,9 +2,9 @@
 
 import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import onnx_ir as ir
@@ -14,6 +14,7 @@ from ..graph.query import dtype_of, is_constant, is_op, operand, static_shape
 from ..kernels.base import CFunction, Kernel
 from ..kernels.elementwise import Elementwise, byte_copy
 from ..kernels.stock import StockKernel
+from ..kernels.tir.compat import PrimFunc
 from ..runtime.memory import allocate
 from ..targets import Cpu
 from .arena import Lifetime, aligned, peak_live_bytes, place, require_arena_fits
@@ -23,6 +24,8 @@ WEIGHTS, ARENA = -2, -1  # positions among the entry's arguments
 
 
 class Port(NamedTuple):
+    """An input or an output of a program."""
+
     name: str
     shape: tuple[int, ...]
     dtype: np.dtype
@@ -39,12 +42,16 @@ class Port(NamedTuple):
 
 
 class Place(NamedTuple):
+    """An address: one of the entry's arguments, and an offset in bytes."""
+
     argument: int
     offset: int
 
 
 @dataclass(frozen=True)
 class Step:
+    """One call of a kernel."""
+
     label: str  # the name of the node that it computes
     kernel: Kernel | StockKernel
     places: tuple[Place, ...]  # of its inputs, then its outputs
@@ -53,6 +60,8 @@ class Step:
 
 @dataclass(frozen=True)
 class Program:
+    """All that it takes to generate a model's code, and to run it."""
+
     cpu: Cpu
     inputs: list[Port]
     outputs: list[Port]
@@ -60,7 +69,25 @@ class Program:
     arena_bytes: int
     peak_live_bytes: int
     steps: list[Step]
-    functions: dict[str, Any]
+    functions: dict[str, PrimFunc]
+
+
+class _KernelCall(NamedTuple):
+    """A step before its tensors have places."""
+
+    label: str
+    kernel: Kernel | StockKernel
+    reads: list[ir.Value]
+    writes: list[ir.Value]
+
+
+class _Arena(NamedTuple):
+    """The planned memory: the claims' board, the tensors, and then each worker's scratch."""
+
+    places: dict[ir.Value, Place]
+    scratch: list[tuple[tuple[Place, int], ...]]  # for each call, as in `Step`
+    size: int
+    peak_live_bytes: int
 
 
 def plan(graph: ir.Graph, cpu: Cpu, code: dict[str, CFunction] | None = None) -> Program:
@@ -68,77 +95,98 @@ def plan(graph: ir.Graph, cpu: Cpu, code: dict[str, CFunction] | None = None) ->
 
     `code` keeps that TIR for other programs.
     """
+    calls, places = _calls(graph, cpu)
+    constants = list(dict.fromkeys(v for call in calls for v in call.reads if is_constant(v)))
+    weights, offsets = _pack(constants)
+    places |= {value: Place(WEIGHTS, offset) for value, offset in zip(constants, offsets)}
+
+    code = {} if code is None else code
+    for _, kernel, _, _ in calls:
+        if kernel.name in code:
+            continue
+        if isinstance(kernel, StockKernel):
+            code[kernel.name] = CFunction(kernel.lowered(cpu), ())
+        else:
+            code[kernel.name] = kernel.c_function()
+    arena = _plan_arena(calls, [code[call.kernel.name] for call in calls], places, cpu)
+    require_arena_fits(arena.size, cpu)
+    places |= arena.places
+
+    steps = [
+        Step(
+            call.label, call.kernel, tuple(places[v] for v in (*call.reads, *call.writes)), scratch
+        )
+        for call, scratch in zip(calls, arena.scratch)
+    ]
+    return Program(
+        cpu=cpu,
+        inputs=[Port.of(value) for value in graph.inputs],
+        outputs=[Port.of(value) for value in graph.outputs],
+        weights=weights,
+        arena_bytes=arena.size,
+        peak_live_bytes=arena.peak_live_bytes,
+        steps=steps,
+        functions={step.kernel.name: code[step.kernel.name].function for step in steps},
+    )
+
+
+def _calls(graph: ir.Graph, cpu: Cpu) -> tuple[list[_KernelCall], dict[ir.Value, Place]]:
+    """The calls in order, and the places of the values that lie in the caller's memory."""
     overlays = [node for node in graph if _only_overlays(node)]
     storage, without_code = _storage(graph, overlays), set(overlays)
-    calls: list[tuple[str, Any, list[ir.Value], list[ir.Value]]] = []
+    calls = []
     for node in graph:
         if not is_op(node, "Reshape", "Identity") and node not in without_code:
             kernel = kernel_of(node)
-            assert kernel is not None, f"{node.op_type} has no kernel"
-            reads, writes = (
-                [storage.get(value, value) for value in side if value is not None]
-                for side in (node.inputs, node.outputs)
-            )
-            calls.append((node.name or kernel.name, kernel, reads, writes))
+            assert isinstance(kernel, Kernel | StockKernel), f"{node.op_type} has no kernel"
+            reads = [storage.get(value, value) for value in node.inputs if value is not None]
+            writes = [storage.get(value, value) for value in node.outputs]
+            calls.append(_KernelCall(node.name or kernel.name, kernel, reads, writes))
 
     places = {value: Place(i, 0) for i, value in enumerate(graph.inputs)}
     for position, output in enumerate(graph.outputs, len(graph.inputs)):
         value = storage.get(output, output)
+        # An input, a constant or an earlier output has its memory elsewhere.
         if value in places or is_constant(value):
             source, value = value, ir.Value()
             if size := Port.of(output).nbytes:
-                calls.append((str(output.name), byte_copy(cpu, size), [source], [value]))
+                calls.append(_KernelCall(str(output.name), byte_copy(cpu, size), [source], [value]))
         places[value] = Place(position, 0)
+    return calls, places
 
-    constants = dict.fromkeys(v for _, _, reads, _ in calls for v in reads if is_constant(v))
-    weights, offsets = _pack(list(constants))
-    places |= {value: Place(WEIGHTS, offset) for value, offset in zip(constants, offsets)}
 
-    code = {} if code is None else code
+def _plan_arena(
+    calls: Sequence[_KernelCall],
+    functions: Sequence[CFunction],
+    placed: Collection[ir.Value],
+    cpu: Cpu,
+) -> _Arena:
+    """Find room for all scratch, and for every result that is not `placed` already."""
     lifetimes: dict[ir.Value, Lifetime] = {}
     scratch: list[list[Lifetime]] = []
-    for time, (_, kernel, reads, writes) in enumerate(calls):
-        if kernel.name not in code:
-            stock = isinstance(kernel, StockKernel)
-            code[kernel.name] = CFunction(kernel.lowered(cpu), ()) if stock else kernel.c_function()
-        scratch.append([Lifetime(size, time, time) for size in code[kernel.name].scratch_bytes])
-        for value in writes:
-            if value not in places:
+    for time, (call, function) in enumerate(zip(calls, functions)):
+        scratch.append([Lifetime(size, time, time) for size in function.scratch_bytes])
+        for value in call.writes:
+            if value not in placed:
                 lifetimes.setdefault(value, Lifetime(Port.of(value).nbytes, time, time))
-        for value in (*reads, *writes):
+        for value in (*call.reads, *call.writes):
             if value in lifetimes:
                 lifetimes[value].last = time
+
+    # Each worker's scratch has a region to itself, so that its lines never change cores.
     shared, own = list(lifetimes.values()), [each for used in scratch for each in used]
     if cpu.threads == 1:
         shared, own = shared + own, []
-    # Each worker's scratch has a region to itself, so that its lines never change cores.
     shared_bytes, worker_bytes = board_bytes(cpu) + place(shared), place(own)
     for each in shared:
-        each.offset += board_bytes(cpu)  # the arena starts with it
+        each.offset += board_bytes(cpu)
     for each in own:
         each.offset += shared_bytes
-    arena_bytes = shared_bytes + worker_bytes * cpu.threads
-    require_arena_fits(arena_bytes, cpu)
-    places |= {value: Place(ARENA, each.offset) for value, each in lifetimes.items()}
-
-    steps = [
-        Step(
-            label,
-            kernel,
-            tuple(places[value] for value in (*reads, *writes)),
-            tuple((Place(ARENA, each.offset), worker_bytes) for each in used),
-        )
-        for (label, kernel, reads, writes), used in zip(calls, scratch)
-    ]
-    return Program(
-        cpu,
-        [Port.of(value) for value in graph.inputs],
-        [Port.of(value) for value in graph.outputs],
-        weights,
-        arena_bytes,
-        peak_live_bytes(shared) + peak_live_bytes(own) * cpu.threads,
-        steps,
-        {step.kernel.name: code[step.kernel.name].function for step in steps},
+    return _Arena(
+        places={value: Place(ARENA, each.offset) for value, each in lifetimes.items()},
+        scratch=[tuple((Place(ARENA, x.offset), worker_bytes) for x in used) for used in scratch],
+        size=shared_bytes + worker_bytes * cpu.threads,
+        peak_live_bytes=peak_live_bytes(shared) + peak_live_bytes(own) * cpu.threads,
     )
 
 

@@ -5,12 +5,11 @@ and threads that start once.
 """
 
 import itertools
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Hashable, Sequence
 
 import onnx_ir as ir
 
-from ..graph import Editor, GraphPass, is_op, static_shape
+from ..graph import Editor, GraphPass, drop_unread_initializers, is_op, static_shape
 from ..graph.kernel_call import KERNEL_DOMAIN, KERNEL_OP, kernel_of
 from ..graph.query import is_constant, operand, reads
 from ..kernels.base import CFunction, Kernel
@@ -45,20 +44,21 @@ def _is_view(node: ir.Node | None) -> bool:
 
 
 def _unviewed(value: ir.Value) -> ir.Value:
-    """A program takes bare memory, so the host need not reshape anything for it."""
+    """The value before any Reshape. A program takes bare memory, in whatever shape."""
     while (source := value.producer()) and _is_view(source):
         value = operand(source, 0)
     return value
 
 
-def _stages(graph: ir.Graph, ours: set[ir.Node]) -> dict[Any, int]:
+def _stages(graph: ir.Graph, ours: set[ir.Node]) -> dict[ir.Node, int]:
     """The earliest stage for each node. Ours take the odd ones; the others keep their order."""
-    stages: dict[Any, int] = {}
+    stages: dict[ir.Node, int] = {}
     last_other = 0
     for node in graph:
         is_ours = node in ours
         sources = map(_unviewed, reads(node)) if is_ours else reads(node)
-        stage = max((stages.get(value.producer(), 0) for value in sources), default=0)
+        producers = filter(None, (value.producer() for value in sources))
+        stage = max((stages.get(producer, 0) for producer in producers), default=0)
         if is_ours:
             stages[node] = stage | 1
         else:
@@ -67,11 +67,13 @@ def _stages(graph: ir.Graph, ours: set[ir.Node]) -> dict[Any, int]:
 
 
 class _Joiner:
+    """Replaces each region of one graph by a call."""
+
     def __init__(self, graph: ir.Graph, cpu: Cpu) -> None:
         self._graph, self._cpu, self._edit = graph, cpu, Editor(graph)
         # Repeated blocks of a model have the same code.
         self._functions: dict[str, CFunction] = {}
-        self._programs: dict[Any, Embedded] = {}
+        self._programs: dict[Hashable, Embedded] = {}
 
     def join(self, nodes: list[ir.Node]) -> None:
         inside = set(nodes)
@@ -95,9 +97,7 @@ class _Joiner:
             old.replace_all_uses_with(new, replace_graph_outputs=True)
         read = {value for node in nodes for value in reads(node)}
         self._graph.remove(nodes, safe=True)
-        for value in read:
-            if value.is_initializer() and not (value.uses() or value.is_graph_output()):
-                del self._graph.initializers[str(value.name)]
+        drop_unread_initializers(self._graph, among=read)
 
     def _embedded(self, program: Program) -> Embedded:
         calls = tuple((step.kernel.name, step.places, step.scratch) for step in program.steps)

@@ -12,12 +12,12 @@ from ..hosts.mxnet_model import MxnetModel
 from ..kernels.records import RecordsLike
 from ..kernels.selection import Precision
 from ..profiles import ProfileLike
-from ..report import Event, Report, explain, record
+from ..report import Event, explain, record
 from ..runtime.base import Model
 from ..system.files import PathLike
 from ..system.installed import tvm
 from ..system.interrupts import interruptible
-from ..targets import Cpu, TargetLike
+from ..targets import TargetLike
 from .building import Prepared, VmModule, build_model
 from .cache import cached
 from .module_source import prepare_module
@@ -83,12 +83,6 @@ def kernel_graph(source: ModelSource, options: CompileOptions) -> ir.Graph:
     if isinstance(prepared, VmModule):
         raise TvmExtError(f"This needs a static model, but {prepared.reason}.")
     return prepared
-
-
-def prepare(source, target="host", shapes=None, **given) -> tuple[ir.Graph, Cpu, Report]:  # type: ignore[no-untyped-def]
-    options = CompileOptions(target=target, shapes=shapes, **given)
-    with explain() as report:
-        return kernel_graph(source, options), options.cpu, report
 
 
 def _compile(

@@ -17,7 +17,7 @@ from ..hosts.lift.lifted import Lifted
 from ..hosts.stock_calls import NeedsVm
 from ..hosts.stock_import import quietly
 from ..hosts.write.ops import WRITES
-from ..kernels.selection import anchors, decompose, formula
+from ..kernels import selection
 from ..passes.rebatch import rebatch_model
 from ..runtime.manifest import TensorSpec
 from ..system.installed import HOST_NAME
@@ -64,15 +64,14 @@ class _ComputedOps:
     """The ops that are not replaced by their definitions in the ONNX standard."""
 
     def __contains__(self, op_type: object) -> bool:
-        if _has_kernel(str(op_type)) or op_type in WRITES or not _has_definition(str(op_type)):
+        if (
+            selection.handles(str(op_type))
+            or op_type in WRITES
+            or not _has_definition(str(op_type))
+        ):
             return True
         # Asked last, because TVM's importer is slow to load.
         return op_type in current.backend().importable_ops()
-
-
-def _has_kernel(op_type: str) -> bool:
-    is_decomposed = any(op_type in rule.op_types for rule in decompose.RULES)
-    return is_decomposed or op_type in anchors.ANCHORS or op_type in formula.TRANSLATIONS
 
 
 def _has_definition(op_type: str) -> bool:

@@ -1,7 +1,5 @@
 """Questions about nodes and values. Nothing here changes a graph."""
 
-from collections.abc import Sequence
-from itertools import repeat
 from typing import Any
 
 import numpy as np
@@ -137,39 +135,3 @@ def is_shared(value: ir.Value) -> bool:
 
 def sole_consumer(value: ir.Value) -> ir.Node | None:
     return value.consumers()[0] if use_count(value) and not is_shared(value) else None
-
-
-def ints_of(node: ir.Node, name: str, index: int) -> list[int] | None:
-    """A list that is an attribute in old opsets and an input in new ones.
-
-    It is empty if absent, and None if it is only known at run time.
-    """
-    if name in node.attributes:
-        return list(attribute(node, name))
-    value = optional_operand(node, index)
-    if value is None:
-        return []
-    data = constant(value)
-    return None if data is None else data.reshape(-1).tolist()
-
-
-def slices_of(node: ir.Node, shape: Sequence[Dim]) -> tuple[slice, ...] | None:
-    """A Slice of a tensor of this shape as a NumPy index, or None if it is not constant."""
-    names = ("starts", "ends", "axes", "steps")
-    starts, ends, axes, steps = (ints_of(node, name, i) for i, name in enumerate(names, 1))
-    if starts is None or ends is None or axes is None or steps is None:
-        return None
-    index = [slice(None)] * len(shape)
-    for axis, start, end, step in zip(axes or range(len(starts)), starts, ends, steps or repeat(1)):
-        if step < 0 and isinstance(size := shape[axis], int):
-            start = max(start, -size)
-            end = -size - 1 if end in (2**31 - 1, 2**63 - 1) else end
-        index[axis] = slice(start, end, step)
-    return tuple(index)
-
-
-def permutation_of(node: ir.Node) -> list[int] | None:
-    """A Transpose's `perm`, which by default reverses the axes."""
-    rank = rank_of(node.inputs[0])
-    given = attribute(node, "perm", None if rank is None else range(rank - 1, -1, -1))
-    return None if given is None else list(given)

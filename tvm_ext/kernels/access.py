@@ -7,6 +7,19 @@ from typing import NamedTuple
 from .tir import Builder, IndexLike, Pointer, Value
 
 
+class Strided(NamedTuple):
+    """A block of memory: its first element, and the distance between neighbours on each axis."""
+
+    start: Pointer
+    strides: Sequence[int]
+
+    def at(self, coordinates: Sequence[IndexLike]) -> Pointer:
+        return self.start + offset_of(coordinates, self.strides)
+
+    def moved(self, offset: IndexLike) -> "Strided":
+        return Strided(self.start + offset, self.strides)
+
+
 class Access(NamedTuple):
     """Element `(i, j, ...)` of a loop nest is `io[slot][offset + i * strides[0] + ...]`."""
 
@@ -15,10 +28,10 @@ class Access(NamedTuple):
     strides: tuple[int, ...]
 
     def at(self, io: Sequence[Pointer], coordinates: Sequence[IndexLike]) -> Pointer:
-        return io[self.slot] + self.offset + dot(coordinates, self.strides)
+        return io[self.slot] + self.offset + offset_of(coordinates, self.strides)
 
 
-def dot(coordinates: Sequence[IndexLike], strides: Sequence[int]) -> IndexLike:
+def offset_of(coordinates: Sequence[IndexLike], strides: Sequence[int]) -> IndexLike:
     total: IndexLike = 0
     for coordinate, stride in zip(coordinates, strides):
         total = total + coordinate * stride
@@ -43,13 +56,13 @@ def merge_axes(
     for axis, extent in enumerate(extents):
         if extent == 1:
             continue
-        if merged and all(s[-1] == old[axis] * extent for s, old in zip(steps, strides)):
+        if merged and all(new[-1] == old[axis] * extent for new, old in zip(steps, strides)):
             extent *= merged.pop()
-            for s in steps:
-                s.pop()
+            for new in steps:
+                new.pop()
         merged.append(extent)
-        for s, old in zip(steps, strides):
-            s.append(old[axis])
+        for new, old in zip(steps, strides):
+            new.append(old[axis])
     return merged, steps
 
 
@@ -58,7 +71,7 @@ def flat_offset(
 ) -> IndexLike:
     """The offset of the `flat`-th point of a grid, dividing only where the strides have gaps."""
     merged, (steps,) = merge_axes(extents, [strides])
-    return dot(b.unravel(flat, merged), steps) if any(steps) else 0
+    return offset_of(b.unravel(flat, merged), steps) if any(steps) else 0
 
 
 def vectors(b: Builder, extent: int, lanes: int) -> Iterator[tuple[IndexLike, int]]:
@@ -86,32 +99,29 @@ def across_lanes(
 def copy(
     b: Builder,
     extents: Sequence[int],
-    source: tuple[Pointer, Sequence[int]],
-    target: tuple[Pointer, Sequence[int]],
+    source: Strided,
+    target: Strided,
+    *,
     lanes: int,
     convert: Callable[[Value], Value] = lambda value: value,
 ) -> None:
-    """Copy a block between two (pointer, strides) pairs, in the target's order."""
-    order = sorted(range(len(extents)), key=lambda axis: -target[1][axis])
+    """Copy a block, in the target's order."""
+    order = sorted(range(len(extents)), key=lambda axis: -target.strides[axis])
     sizes, (reads, writes) = merge_axes(
         [extents[axis] for axis in order],
-        [[strides[axis] for axis in order] for strides in (source[1], target[1])],
+        [[side.strides[axis] for axis in order] for side in (source, target)],
     )
-    sizes, reads, writes = sizes or [1], reads or [1], writes or [1]
+    if not sizes:
+        sizes, reads, writes = [1], [1], [1]
     for outer in b.loops(sizes[:-1]):
         for inner, width in vectors(b, sizes[-1], lanes):
-            value = (source[0] + dot([*outer, inner], reads)).load(width, reads[-1])
-            (target[0] + dot([*outer, inner], writes)).store(
-                convert(value).splat(width), writes[-1]
-            )
+            point = [*outer, inner]
+            value = (source.start + offset_of(point, reads)).load(width, reads[-1])
+            (target.start + offset_of(point, writes)).store(convert(value).splat(width), writes[-1])
 
 
-def fill(
-    b: Builder,
-    extents: Sequence[int],
-    target: tuple[Pointer, Sequence[int]],
-    number: float,
-    lanes: int,
-) -> None:
-    nowhere = target[0], [0] * len(extents)
-    copy(b, extents, nowhere, target, lanes, lambda _: Value.of(number, target[0].dtype))
+def fill(b: Builder, extents: Sequence[int], target: Strided, number: float, *, lanes: int) -> None:
+    """Set every element of a block."""
+    nowhere = Strided(target.start, [0] * len(extents))
+    value = Value.of(number, target.start.dtype)
+    copy(b, extents, nowhere, target, lanes=lanes, convert=lambda _: value)

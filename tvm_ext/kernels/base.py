@@ -2,33 +2,46 @@
 
 import hashlib
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import ClassVar, NamedTuple
 
+from ..dtypes import (
+    DType,
+)
 from ..targets import Cpu
 from .tir import Builder, IndexLike, Pointer, compat
-from .tir.value import stored_type
 
 # Waking a second core costs about as much as this many vector instructions.
 _LEAST_WORK_FOR_A_THREAD = 6000
 
 
+# What sets one of a layer's options apart from the others, as tuning records store it.
+Choice = dict[str, str | int]
+
+
 class Tensor(NamedTuple):
-    dtype: str
+    """One of a kernel's flat inputs or outputs."""
+
+    dtype: DType
     size: int
 
 
 class CFunction(NamedTuple):
     """`int name(inputs..., outputs..., scratch..., worker, step)`"""
 
-    function: Any
+    function: compat.PrimFunc
     scratch_bytes: tuple[int, ...]
 
 
 @dataclass(frozen=True)
 class Kernel:
-    """Fields hold no weights and no names, so equal layers share one kernel."""
+    """A piece of work on flat tensors, and the way to generate its code.
+
+    Fields hold no weights and no names, so equal layers share one kernel.
+    """
+
+    ALGORITHM: ClassVar[str] = "Kernel"  # its name in reports and in tuning records
 
     cpu: Cpu = field(repr=False)
     inputs: tuple[Tensor, ...] = field(default=(), kw_only=True)
@@ -51,7 +64,7 @@ class Kernel:
 
     @property
     def description(self) -> str:
-        return type(self).__name__
+        return self.ALGORITHM
 
     def emit(self, b: Builder, io: Sequence[Pointer], worker: IndexLike, step: IndexLike) -> None:
         """Write one worker's code. `io` points at the inputs and then the outputs."""
@@ -60,21 +73,18 @@ class Kernel:
     @cached_property
     def name(self) -> str:
         cpu = self.cpu
-        machine = cpu.arch, sorted(cpu.features), cpu.l1_bytes, cpu.l2_bytes, cpu.threads
+        machine = cpu.isa.name, sorted(cpu.features), cpu.l1_bytes, cpu.l2_bytes, cpu.threads
         digest = hashlib.sha256(repr((self, machine)).encode()).hexdigest()
-        return f"{type(self).__name__.lower()}_{digest[:16]}"
+        return f"{self.ALGORITHM.lower()}_{digest[:16]}"
 
     def c_function(self) -> CFunction:
         b = Builder(self.cpu)
+        worker_var, worker = b.symbol("worker")
+        step_var, step = b.symbol("step")
         tensors = (*self.inputs, *self.outputs)
-        buffers = [
-            compat.flat_buffer(f"p{slot}", stored_type(dtype), size)
-            for slot, (dtype, size) in enumerate(tensors)
-        ]
-        (worker_var, worker), (step_var, step) = b.symbol("worker"), b.symbol("step")
-        io = [Pointer(b, buffer, tensor.dtype) for buffer, tensor in zip(buffers, tensors)]
+        io = [b.pointer(f"p{slot}", *tensor) for slot, tensor in enumerate(tensors)]
         self.emit(b, io, worker if self.workers > 1 else 0, step if self.steps > 1 else 0)
-        buffers += [buffer for buffer, _ in b.scratch_buffers]
+        buffers = [pointer.buffer for pointer in io] + [buffer for buffer, _ in b.scratch_buffers]
         function = compat.c_function(self.name, buffers, [worker_var, step_var], b.finish())
         return CFunction(function, tuple(size for _, size in b.scratch_buffers))
 
@@ -88,21 +98,9 @@ class Tunable(Kernel):
         raise NotImplementedError
 
     @property
-    def choice(self) -> dict[str, Any]:
-        """What sets this option apart from the others, as tuning records store it."""
-        chosen: dict[str, Any] = {"algorithm": type(self).__name__}
-        for each in fields(self):
-            value = getattr(self, each.name)
-            if isinstance(value, int):
-                chosen[each.name] = value
-            elif each.name == "tiling" and value:
-                chosen |= {"vectors": value.vectors, "weights": value.dot.weight}
-        return chosen
-
-
-def lanes_of(cpu: Cpu, integer: bool = False) -> int:
-    """32-bit elements in a vector register."""
-    return cpu.vector_bytes // 4 if integer or cpu.isa.float_vectors else 1
+    def choice(self) -> Choice:
+        """This option in tuning records. Its keys and values are part of their format."""
+        raise NotImplementedError
 
 
 def ceil_div(a: int, b: int) -> int:

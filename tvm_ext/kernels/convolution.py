@@ -4,99 +4,118 @@ A task is a block of output rows by a run of weight panels. If the input needs p
 number format, the task first stages its rows in scratch memory, so the inner loop has no test.
 """
 
+import itertools
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import cached_property
 
 import numpy as np
 
+from ..dtypes import FLOAT32
 from ..targets import Cpu
 from . import cost
-from .access import Access, dense_strides, fill, flat_offset, merge_axes
-from .base import Blocks, ceil_div, share
+from .access import Strided, flat_offset, merge_axes
+from .base import Blocks, Choice, ceil_div, share
 from .dot import FLOAT, Dot
-from .elementwise import Piece, emit_piece
-from .epilogue import Epilogue
-from .gemm import Panel, Tap, Tiling, finish_with, strided_rows
+from .epilogue import Pixel
+from .gemm import DataRows, Panel, Tap, Tiling, finish_with
 from .layer import BIAS, WEIGHTS, Layer, LayerKernel
-from .terms import LOAD, RESULT, Term
+from .staging import Staging, staged_shape
+from .terms import RESULT
 from .tir import Builder, IndexLike, Pointer
-from .tir.value import size_of
 
 _CYCLES_TO_FIND_A_PIXEL = 3
+_TASK_CYCLES = 40
+_SPILLING = 1.25  # how much slower a tile is once its rows' addresses outnumber the registers
+_LEAST_STEPS_BY_ROWS = 4
 
 
 @dataclass(frozen=True)
 class Convolution(LayerKernel):
-    """`block` counts rows of the first axis."""
+    """The direct algorithm. `block` counts rows of the first axis."""
+
+    ALGORITHM = "Convolution"
 
     # Whether tiles stay within an output row. Then one address serves a whole tile.
     by_rows: bool = False
 
     @staticmethod
     def options(cpu: Cpu, layer: Layer, dot: Dot) -> Iterator["Convolution"]:
-        first = layer.axes[0]
-        row_pixels = layer.pixels // layer.batch // first.output
-        row_bytes = row_pixels * layer.groups * layer.channels * size_of(dot.data)
-        row_bytes *= math.prod(axis.stride for axis in layer.axes if axis.kernel > 1)
         # With few channels whole windows are unrolled. LLVM would see that they overlap, and spill
         # the shared values instead of loading them again.
-        may_go_by_rows = len(layer.axes) > 1 and layer.channels > 4 * dot.depth
-        counts = {1}
-        for budget in (cpu.l1_bytes // 4, cpu.l1_bytes // 2, cpu.l2_bytes // 4, cpu.l2_bytes // 2):
-            least = ceil_div(first.output, max(1, budget // row_bytes))
-            least = ceil_div(least, cpu.threads) * cpu.threads
-            counts |= {least + cpu.threads * more for more in range(3)}
-        blocks = {ceil_div(first.output, count) for count in {*counts, cpu.threads}}
+        may_go_by_rows = len(layer.axes) > 1 and layer.channels > _LEAST_STEPS_BY_ROWS * dot.depth
+        orders = (False, True) if may_go_by_rows else (False,)
+        # The parts of the columns, and the threads.
+        splits = sorted({(1, 1), (1, cpu.threads), (cpu.threads, cpu.threads)})
         for tiling in Tiling.options(cpu, dot, layer.pixels // layer.batch, layer.features):
             panels = layer.groups * ceil_div(layer.features, tiling.width)
-            # A block that is a whole number of register tiles wastes nothing.
-            whole = tiling.most_rows(tiling.vectors)
-            rounded = (
-                {max(whole, size - size % whole) for size in blocks} if row_pixels == 1 else ()
-            )
-            for block in sorted({min(size, first.output) for size in (*blocks, *rounded)}):
-                for parts, threads in sorted({(1, 1), (1, cpu.threads), (cpu.threads,) * 2}):
-                    if parts <= panels:
-                        for by_rows in (False, True)[: 1 + may_go_by_rows]:
-                            yield Convolution(cpu, layer, tiling, block, parts, threads, by_rows)
+            blocks = _block_sizes(cpu, layer, tiling)
+            for block, (parts, threads), by_rows in itertools.product(blocks, splits, orders):
+                if parts <= panels:
+                    yield Convolution(
+                        cpu,
+                        layer,
+                        tiling,
+                        block=block,
+                        column_parts=parts,
+                        threads=threads,
+                        by_rows=by_rows,
+                    )
+
+    @property
+    def choice(self) -> Choice:
+        return super().choice | {"by_rows": self.by_rows}
 
     def cycles(self, weight_rate: float) -> float:
-        layer, tiling, cpu = self.layer, self.tiling, self.cpu
-        rows, steps = self.block * self._row_pixels, layer.taps * self._steps
+        layer, tiling, cpu, costs = self.layer, self.tiling, self.cpu, self.cpu.isa.costs
         tasks = ceil_div(self._tasks, self.workers)
-        part = ceil_div(self._panels, self.column_parts) / self._panels
-        compute = tiling.cycles(self._run, layer.features, steps, layer.epilogue.term.cost)
-        compute *= rows / self._run
-        if self.by_rows:  # nothing is prefetched
-            compute += self.weight_count * size_of(tiling.dot.weight) / layer.groups / weight_rate
-        elif len(layer.axes) > 1:
-            compute += rows * ceil_div(layer.features, tiling.width) * _CYCLES_TO_FIND_A_PIXEL
-            compute *= 1.25 if tiling.most_rows(tiling.vectors) > self.cpu.registers // 2 else 1
-        compute *= layer.groups * part
-        data = math.prod(self._staged_shape) * size_of(tiling.dot.data)
-        weights = self.weight_count * size_of(tiling.dot.weight) * part
+        rows = self.block * self._row_pixels
+        part = ceil_div(self._panels, self.column_parts) / self._panels  # a task's, of the columns
         panels = math.ceil(self._panels * part)
-        results = rows * layer.groups * layer.features * 4 * part
+        compute = self._group_cycles(weight_rate) * (layer.groups * part)
+
+        # A task's bytes.
+        data = math.prod(self._staged_shape) * tiling.dot.data.size
+        weights = self.weight_count * tiling.dot.weight.size * part
+        results = rows * layer.groups * layer.features * tiling.dot.total.size * part
+
+        tiles = rows // tiling.most_rows(tiling.vectors)
         again = cost.reread(cpu, data / layer.groups, panels - 1)
-        again += cost.reread(
-            cpu, weights / panels, (rows // tiling.most_rows(tiling.vectors)) * panels
-        )
-        again += cost.reread(cpu, results, 1) * (panels > 1)
+        again += cost.reread(cpu, weights / panels, tiles * panels)
+        if panels > 1:
+            again += cost.reread(cpu, results, 1)
         # Splitting the columns makes each core fetch the other's share of the input.
-        traffic = data / cost.SHARED_RATE * (2 if self.column_parts > 1 else 1)
-        staging = (data / 12 + cost.reread(cpu, data, 1) * (data > cpu.l2_bytes)) * self._staged
-        staging += weights / cost.SHARED_RATE * self._gates_weights
+        traffic = data / costs.shared_cache_rate * (2 if self.column_parts > 1 else 1)
         traffic += cost.weight_cycles(cpu, weights, weight_rate, tasks)
+
+        staging = 0.0
+        if self._staged:
+            staging += data / costs.staging_rate
+            if data > cpu.l2_bytes:
+                staging += cost.reread(cpu, data, 1)
+        if self._gates_weights:
+            staging += weights / costs.shared_cache_rate
         task = cost.overlapped(compute, again + traffic)
-        return tasks * (task + staging + 40) + cost.BARRIER_CYCLES * (self.workers > 1)
+        return tasks * (task + staging + _TASK_CYCLES) + cost.barrier(cpu, self.workers)
+
+    def _group_cycles(self, weight_rate: float) -> float:
+        """The arithmetic for one block of pixels, and all columns of one group."""
+        layer, tiling = self.layer, self.tiling
+        rows, steps = self.block * self._row_pixels, layer.taps * self._steps
+        cycles = tiling.cycles(self._run, layer.features, steps, layer.epilogue.term.cost)
+        cycles *= rows / self._run
+        if self.by_rows:  # nothing is prefetched
+            cycles += self.weight_count * tiling.dot.weight.size / layer.groups / weight_rate
+        elif len(layer.axes) > 1:
+            cycles += rows * ceil_div(layer.features, tiling.width) * _CYCLES_TO_FIND_A_PIXEL
+            if tiling.most_rows(tiling.vectors) > self.cpu.registers // 2:
+                cycles *= _SPILLING
+        return cycles
 
     @property
     def weight_count(self) -> int:
-        layer = self.layer
-        depth = layer.taps * self._steps * self.tiling.dot.depth
-        return layer.groups * depth * self.tiling.padded(layer.features)
+        return self.layer.groups * self._depth * self.tiling.padded(self.layer.features)
 
     def pack(self, weights: np.ndarray) -> np.ndarray:
         layer = self.layer
@@ -105,7 +124,9 @@ class Convolution(LayerKernel):
 
     @property
     def description(self) -> str:
-        split = ("columns" if self.column_parts > 1 else "rows") + ", row by row" * self.by_rows
+        split = "columns" if self.column_parts > 1 else "rows"
+        if self.by_rows:
+            split += ", row by row"
         return f"conv {self.layer} [{self.tiling}, block {self.block}, {split}]"
 
     @property
@@ -139,7 +160,7 @@ class Convolution(LayerKernel):
         layer = self.layer
         # A gate that is not finite must not meet the padding's zeros.
         padded = any(axis.padded for axis in layer.axes)
-        plain = layer.gate and layer.taps == 1 and self.tiling.dot == FLOAT and not padded
+        plain = layer.gate and layer.taps == 1 and self.tiling.dot is FLOAT and not padded
         return bool(plain) and layer.features // self.column_parts < self.block * self._row_pixels
 
     @cached_property
@@ -151,168 +172,125 @@ class Convolution(LayerKernel):
 
     @property
     def _staged_shape(self) -> list[int]:
-        first, *rest = self.layer.axes
-        spans = [first.span(self.block), *(axis.span(axis.output) for axis in rest)]
-        return [*spans, self.layer.groups, self._steps * self.tiling.dot.depth]
+        return staged_shape(self.layer, self.tiling.dot, self.block)
 
     def emit(self, b: Builder, io: Sequence[Pointer], worker: IndexLike, step: IndexLike) -> None:
-        layer, tiling = self.layer, self.tiling
+        layer, tiling, first = self.layer, self.tiling, self.layer.axes[0]
         tiling.dot.declare(b)
-        first = layer.axes[0]
         *spatial, channel = layer.source.strides[1:]
-        strides: Sequence[int] = [*spatial, channel * layer.channels, channel]
-        source_strides = strides
-        if self._staged:
-            shape = self._staged_shape
-            order = list(range(len(shape)))
-            if abs(channel) > abs(spatial[-1]) and tiling.dot.depth == 1:
-                order = order[-2:] + order[:-2]  # planes stay planes, so that rows copy as vectors
-            strides = dense_strides(shape, order)
-            stage = b.scratch(tiling.dot.data, math.prod(shape))
-            self._clear_margins(b, stage, strides)
+        strides = [*spatial, channel * layer.channels, channel]  # with the groups as an axis
+        staging = Staging(b, layer, tiling, self.block) if self._staged else None
+        grid = [self.column_parts, layer.batch, self._blocks.count]
         for task in share(b, self._tasks, worker, self.workers):
-            part, image, block = b.unravel(
-                task, [self.column_parts, layer.batch, self._blocks.count]
-            )
+            part, image, block = b.unravel(task, grid)
             row = self._blocks.start(b, block)
             top = row * first.stride - first.before
-            data = layer.source.at(io, [image, top])
-            gate = [layer.gate.at(io, [image])] if layer.gate else []
-            if self._staged:
-                self._stage(b, (data, source_strides), (stage, strides), top, gate)
-                data = stage
+            data = Strided(layer.source.at(io, [image, top]), strides)
+            gate = None
+            if layer.gate:
+                gate = Strided(layer.gate.at(io, [image]), layer.gate.strides[1:])
+            if staging:
+                data = staging.stage(data, top, None if self._gates_weights else gate)
             pixel = (image * first.output + row) * self._row_pixels
             for number in share(b, self._panels, part, self.column_parts):
                 group, number = b.unravel(number, [layer.groups, self._panels // layer.groups])
-                for panel in tiling.panel(b, number, layer.features):
-                    weights = self._panel_weights(b, io, group, panel, gate)
-                    source = data + group * strides[-2], strides
-                    self._sweep(b, io, source, weights, pixel, group, panel)
-
-    def _panel_weights(
-        self, b: Builder, io: Sequence[Pointer], group: IndexLike, panel: Panel, gate: list[Pointer]
-    ) -> Pointer:
-        layer, tiling = self.layer, self.tiling
-        depth = layer.taps * self._steps * tiling.dot.depth
-        stored = io[WEIGHTS] + (group * tiling.padded(layer.features) + panel.first) * depth
-        if not (layer.gate and self._gates_weights):
-            return stored
-        pitch = panel.vectors * tiling.lanes
-        gated = b.scratch("float32", depth * pitch)
-        for channel in b.loop(depth):
-            gain = b.keep((gate[0] + channel * layer.gate.strides[-1]).load())
-            for offset in range(0, pitch, tiling.lanes):
-                at = channel * pitch + offset
-                (gated + at).store((stored + at).load(tiling.lanes) * gain)
-        return gated
-
-    def _clear_margins(self, b: Builder, stage: Pointer, strides: Sequence[int]) -> None:
-        """The padding on every axis but the first is the same for all tasks."""
-        shape, channels = self._staged_shape, self.layer.channels
-        # The channels that fill up a dot step have zero weights, but garbage could be a NaN.
-        if shape[-1] > channels and self.tiling.dot.total == "float32":
-            self._pad(b, [*shape[:-1], shape[-1] - channels], stage + channels, strides)
-        for number, axis in enumerate(self.layer.axes[1:], 1):
-            end = min(axis.before + axis.size, shape[number])
-            for start, stop in ((0, min(axis.before, shape[number])), (end, shape[number])):
-                if start < stop:
-                    extents = [*shape[:number], stop - start, *shape[number + 1 :]]
-                    self._pad(b, extents, stage + start * strides[number], strides)
-
-    def _pad(self, b: Builder, extents: list[int], at: Pointer, strides: Sequence[int]) -> None:
-        fill(b, extents, (at, strides), self.layer.padding, self._copy_lanes)
+                for panel in tiling.panel_cases(b, number, layer.features):
+                    weights = io[WEIGHTS] + self._packed_column(group, panel) * self._depth
+                    if gate and self._gates_weights:
+                        weights = self._gated(b, weights, panel, gate)
+                    source = data.moved(group * data.strides[-2])
+                    self._sweep(
+                        b, io, panel, group=group, data=source, weights=weights, pixel=pixel
+                    )
 
     @property
-    def _copy_lanes(self) -> int:
-        return self.tiling.lanes * 4 // size_of(self.tiling.dot.data)
+    def _depth(self) -> int:
+        """Packed weights for each column."""
+        return self.layer.taps * self._steps * self.tiling.dot.depth
 
-    def _stage(
-        self,
-        b: Builder,
-        source: tuple[Pointer, Sequence[int]],
-        target: tuple[Pointer, Sequence[int]],
-        top: IndexLike,
-        gate: list[Pointer],
-    ) -> None:
-        layer, shape = self.layer, self._staged_shape
-        (data, reads), (stage, writes) = source, target
-        first, *rest = layer.axes
-        inside = [min(axis.size, span - axis.before) for axis, span in zip(rest, shape[1:])]
-        inside += [layer.groups, layer.channels]
-        corner = sum(axis.before * stride for axis, stride in zip(rest, writes[1:]))
-        element = Term(LOAD, (), data.dtype, 0)
-        operands = [Access(1, 0, tuple(reads[1:]))]
-        if layer.gate and not self._gates_weights:
-            element = element.cast("float32") * Term(LOAD, (), "float32", 1)
-            operands.append(Access(2, 0, (*[0] * (len(inside) - 1), layer.gate.strides[-1])))
-        term, write = layer.read.of_operand(element), Access(0, corner, tuple(writes[1:]))
-        begin = b.min(b.max(0 - top, 0), shape[0]) if first.padded else 0
-        end = b.max(b.min(first.size - top, shape[0]), begin) if first.padded else shape[0]
-        if min(inside) > 0:
-            for row in b.loop(end - begin, begin):
-                piece = Piece.arrange(inside, (), term, operands, write, self.tiling.lanes)
-                emit_piece(b, [stage + row * writes[0], data + row * reads[0], *gate], piece)
-        for count, start in ((begin, 0), (shape[0] - end, end)):
-            for row in b.loop(count, start):
-                self._pad(b, shape[1:], stage + row * writes[0], writes[1:])
+    def _packed_column(self, group: IndexLike, panel: Panel) -> IndexLike:
+        return group * self.tiling.padded(self.layer.features) + panel.first
+
+    def _gated(self, b: Builder, weights: Pointer, panel: Panel, gate: Strided) -> Pointer:
+        """A copy of one panel, with each channel's weights multiplied by its gate."""
+        lanes = self.tiling.lanes
+        pitch = panel.vectors * lanes
+        gated = b.scratch(FLOAT32, self._depth * pitch)
+        for channel in b.loop(self._depth):
+            gain = b.keep(gate.at([channel]).load())
+            for offset in range(0, pitch, lanes):
+                at = channel * pitch + offset
+                (gated + at).store((weights + at).load(lanes) * gain)
+        return gated
+
+    def _taps(self, strides: Sequence[int]) -> list[Tap]:
+        """The loops over the window and the channels, merged where the data allow."""
+        axes = self.layer.axes
+        counts = [*(axis.kernel for axis in axes), self._steps]
+        moves = [axis.dilation * stride for axis, stride in zip(axes, strides)]
+        counts, (moves,) = merge_axes(counts, [[*moves, strides[-1] * self.tiling.dot.depth]])
+        return list(map(Tap, counts, moves))
 
     def _sweep(
         self,
         b: Builder,
         io: Sequence[Pointer],
-        source: tuple[Pointer, Sequence[int]],
+        panel: Panel,
+        *,
+        group: IndexLike,
+        data: Strided,
         weights: Pointer,
         pixel: IndexLike,
-        group: IndexLike,
-        panel: Panel,
     ) -> None:
-        """Multiply the task's pixels by one panel."""
-        layer, tiling, epilogue = self.layer, self.tiling, self.layer.epilogue
-        data, strides = source
-        counts, (moves,) = merge_axes(
-            [*(axis.kernel for axis in layer.axes), self._steps],
-            [
-                [
-                    *(a.dilation * s for a, s in zip(layer.axes, strides)),
-                    strides[-1] * tiling.dot.depth,
-                ]
-            ],
-        )
-        taps = [Tap(*each) for each in zip(counts, moves)]
+        """Multiply the task's pixels, which start at number `pixel`, by one panel."""
+        layer, tiling, epilogue, run = self.layer, self.tiling, self.layer.epilogue, self._run
         grid = [self.block, *(axis.output for axis in layer.axes[1:])]
-        pitches = [axis.stride * stride for axis, stride in zip(layer.axes, strides)]
-        column = group * tiling.padded(layer.features) + panel.first
-        run = self._run
-        streams = self.weight_count * size_of(tiling.dot.weight) > self.cpu.l1_bytes
-        streams &= not self._gates_weights
+        pitches = [axis.stride * stride for axis, stride in zip(layer.axes, data.strides)]
+        taps, channel = self._taps(data.strides), group * layer.features
+        fits_l1 = self.weight_count * tiling.dot.weight.size <= self.cpu.l1_bytes
+        streams = not fits_l1 and not self._gates_weights
         prefetch = streams and run == math.prod(grid) and tiling.tile_count(run, panel.vectors) > 1
-        for number in b.loop(math.prod(grid) // run):
+        claims_output = self.workers > 1 and epilogue.output.strides[-1] == 1
+
+        def sweep_run(number: IndexLike) -> None:
             if self.by_rows:
-                start = data + flat_offset(b, number, grid[:-1], pitches[:-1])
-                row_start = strided_rows(start, pitches[-1])
+                start = data.start + flat_offset(b, number, grid[:-1], pitches[:-1])
+                rows = DataRows.strided(run, start, pitches[-1], taps)
             else:
-                row_start = partial(_pixel_at, b, data, grid, pitches)
-            locate = partial(_result_at, b, io, epilogue, pixel + number * run)
-            finish = finish_with(b, epilogue, locate, group * layer.features)
-            bias = io[BIAS] + column
-            shared = self.workers > 1 and epilogue.output.strides[-1] == 1
-            claim = partial(_output_at, locate, group * layer.features) if shared else None
-            tiling.sweep(b, (run, row_start), taps, panel, weights, bias, prefetch, finish, claim)
+                rows = DataRows(run, lambda i: data.start + flat_offset(b, i, grid, pitches), taps)
+
+            def locate(row: IndexLike) -> Pixel:
+                return epilogue.at_flat(b, io, pixel + number * run + row)
+
+            tiling.sweep(
+                b,
+                rows,
+                panel,
+                weights=weights,
+                bias=io[BIAS] + self._packed_column(group, panel),
+                finish=finish_with(b, epilogue, locate, channel),
+                prefetch=prefetch,
+                claim=(lambda row: locate(row).output + channel) if claims_output else None,
+            )
+
+        for number in b.loop(math.prod(grid) // run):
+            sweep_run(number)
 
 
-def _pixel_at(
-    b: Builder, data: Pointer, grid: Sequence[int], pitches: Sequence[int], pixel: IndexLike
-) -> Pointer:
-    return data + flat_offset(b, pixel, grid, pitches)
-
-
-def _output_at(
-    locate: Callable[[IndexLike], list[Pointer]], channel: IndexLike, row: IndexLike
-) -> Pointer:
-    return locate(row)[-1] + channel
-
-
-def _result_at(
-    b: Builder, io: Sequence[Pointer], epilogue: Epilogue, first: IndexLike, row: IndexLike
-) -> list[Pointer]:
-    return epilogue.at_flat(b, io, first + row)
+def _block_sizes(cpu: Cpu, layer: Layer, tiling: Tiling) -> list[int]:
+    """The numbers of output rows in a task that are worth considering."""
+    rows = layer.axes[0].output
+    row_pixels = layer.pixels // layer.batch // rows
+    row_bytes = row_pixels * layer.groups * layer.channels * tiling.dot.data.size
+    row_bytes *= math.prod(axis.stride for axis in layer.axes if axis.kernel > 1)
+    counts = {1, cpu.threads}
+    for budget in (cpu.l1_bytes // 4, cpu.l1_bytes // 2, cpu.l2_bytes // 4, cpu.l2_bytes // 2):
+        least = ceil_div(rows, max(1, budget // row_bytes))
+        least = ceil_div(least, cpu.threads) * cpu.threads
+        counts |= {least + cpu.threads * more for more in range(3)}
+    sizes = {ceil_div(rows, count) for count in counts}
+    if row_pixels == 1:
+        # A block that is a whole number of register tiles wastes nothing.
+        whole = tiling.most_rows(tiling.vectors)
+        sizes |= {max(whole, size - size % whole) for size in sizes}
+    return sorted({min(size, rows) for size in sizes})

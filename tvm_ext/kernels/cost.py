@@ -1,17 +1,19 @@
-"""The memory side of the cost model, in cycles. It only has to rank a layer's options."""
+"""The memory side of the cost model, in cycles. It only has to rank a layer's options.
+
+A core's own figures are in its instruction set's `Costs`.
+"""
 
 from ..targets import Cpu
 
-# Bytes a cycle that one core reads from L2, from a shared cache, and from main memory.
-L2_RATE, SHARED_RATE, MEMORY_RATE = 28.0, 16.0, 7.5
-CORE_TO_CORE_RATE = 1.5  # for lines that another core has just written
-# A model with more weights than this reads them from main memory on every run.
-SHARED_CACHE_BYTES = 16 << 20
-BARRIER_CYCLES = 1500
+_USABLE_CACHE = 0.6  # the share that one block can count on, beside everything else
+_EXPOSED = 0.3  # the share of the shorter of two activities that prefetching fails to hide
+_L2_OVERLAP = 4  # reads from L2 mostly hide behind the arithmetic, and seem this much quicker
 
 
-def weight_rate(model_bytes: int) -> float:
-    return SHARED_RATE if model_bytes <= SHARED_CACHE_BYTES else MEMORY_RATE
+def weight_rate(cpu: Cpu, model_bytes: int) -> float:
+    """Bytes a cycle at which a model's weights arrive."""
+    costs = cpu.isa.costs
+    return costs.shared_cache_rate if model_bytes <= costs.shared_cache_bytes else costs.memory_rate
 
 
 def spare_bytes(model_bytes: int) -> int:
@@ -20,17 +22,25 @@ def spare_bytes(model_bytes: int) -> int:
 
 
 def overlapped(compute: float, memory: float) -> float:
-    """Prefetching hides most of the shorter of the two."""
-    return max(compute, memory) + 0.3 * min(compute, memory)
+    """Cycles for arithmetic and for memory traffic that run side by side."""
+    return max(compute, memory) + _EXPOSED * min(compute, memory)
+
+
+def barrier(cpu: Cpu, workers: int) -> int:
+    """Cycles to wait for a kernel's other workers."""
+    return cpu.isa.costs.barrier_cycles if workers > 1 else 0
 
 
 def weight_cycles(cpu: Cpu, size: float, rate: float, tasks: int) -> float:
-    """For each of a worker's tasks: the first fetches the weights, and the others reread them."""
+    """Cycles for the weights, in each of a worker's tasks. All but the first reread them."""
     return (size / rate + reread(cpu, size, 1) * (tasks - 1)) / tasks
 
 
 def reread(cpu: Cpu, size: float, times: int) -> float:
     """Cycles to read a block again and again, from the nearest cache that holds it."""
-    if size <= cpu.l1_bytes * 0.6:
+    costs = cpu.isa.costs
+    if size <= cpu.l1_bytes * _USABLE_CACHE:
         return 0.0
-    return size * times / (L2_RATE * 4 if size <= cpu.l2_bytes * 0.6 else SHARED_RATE)
+    if size <= cpu.l2_bytes * _USABLE_CACHE:
+        return size * times / (costs.l2_rate * _L2_OVERLAP)
+    return size * times / costs.shared_cache_rate

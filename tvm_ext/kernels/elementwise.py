@@ -6,91 +6,35 @@ axis that is contiguous in memory, whether or not it is reduced.
 """
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 
+from ..dtypes import (
+    FLOAT32,
+    INT32,
+    UINT8,
+)
 from ..targets import Cpu
-from .access import Access, across_lanes, merge_axes
-from .base import Blocks, Kernel, Tensor, ceil_div, lanes_of, share, workers_for
+from .access import Access, across_lanes
+from .base import Blocks, Kernel, Tensor, ceil_div, share, workers_for
+from .piece import Piece
 from .sums import Sum
 from .terms import INTERLEAVED, LOAD, LONG_CHAIN, OPS, REDUCTIONS, Term, evaluate, identity_of
 from .tir import Builder, IndexLike, Pointer, Register, Value
 
 _TASKS_PER_WORKER = 8
-_LINE_ELEMENTS = 16
+_WORTH_STASHING = 8  # instructions
 
 Span = tuple[IndexLike, int]  # a vector's start along its axis, and its width
 
 
 @dataclass(frozen=True)
-class Piece:
-    """A loop nest that writes part of the output: kept axes outside, then reduced ones."""
-
-    kept: tuple[int, ...]
-    reduced: tuple[int, ...]
-    vector_axis: int
-    term: Term
-    operands: tuple[Access, ...]
-    output: Access
-    # Whether the loop before the vectors' runs inside it, so that a transpose uses whole lines.
-    crosswise: bool = False
-
-    @staticmethod
-    def arrange(
-        shape: Sequence[int],
-        axes: Sequence[int],
-        term: Term,
-        operands: Sequence[Access],
-        output: Access,
-        lanes: int,
-    ) -> "Piece":
-        """Order and merge the loops over `shape`, of which `axes` are reduced."""
-        accesses = [*operands, output]
-
-        def reach(access: Access) -> int:
-            return math.prod(size for size, stride in zip(shape, access.strides) if stride)
-
-        guide = max(reversed(accesses), key=reach).strides
-        order = sorted(range(len(shape)), key=lambda axis: -abs(guide[axis]))
-        (kept, outer), (reduced, inner) = (
-            merge_axes([shape[i] for i in part], [[a.strides[i] for i in part] for a in accesses])
-            for part in ([i for i in order if i not in axes], [i for i in order if i in axes])
-        )
-        if not kept:
-            kept, outer = [1], [[0] for _ in accesses]
-        extents = kept + reduced
-        strides = [a + b for a, b in zip(outer, inner)]
-
-        offsets = [each.args[0] for each in term.walk() if each.op == LOAD and each.args]
-        tables = [each.literal for offset in offsets for each in offset.walk() if each.op == LOAD]
-
-        def price(axis: int) -> float:
-            width = extents[axis] / ceil_div(extents[axis], lanes)
-            moves = sum(1 if s[axis] in (0, 1) else 1 + width for s in strides)
-            moves += sum(2 * width for table in tables if strides[table][axis])
-            return (moves + term.cost) / width
-
-        axis = min(reversed(range(len(extents))), key=price)
-        last = len(kept) - 1 if axis < len(kept) else len(extents) - 1
-        for row in (extents, *strides):
-            row.insert(last, row.pop(axis))
-        scattered = [] if reduced else [s for s in strides if abs(s[last]) >= _LINE_ELEMENTS]
-        across = [i for i in range(last) for s in scattered if s[i] == 1]
-        for row in (extents, *strides) if across else ():
-            row.insert(last - 1, row.pop(across[0]))
-        *reads, write = (a._replace(strides=tuple(s)) for a, s in zip(accesses, strides))
-        split = len(kept)
-        loops = tuple(extents[:split]), tuple(extents[split:])
-        return Piece(*loops, last, term, tuple(reads), write, bool(across))
-
-    @property
-    def size(self) -> int:
-        return math.prod(self.kept) * math.prod(self.reduced)
-
-
-@dataclass(frozen=True)
 class Elementwise(Kernel):
+    """Loop nests that together fill one output."""
+
+    ALGORITHM = "Elementwise"
+
     pieces: tuple[Piece, ...]
     # Whether no kernel writes or reads more of an input than the piece here does.
     inputs_are_parts: bool = False
@@ -99,13 +43,13 @@ class Elementwise(Kernel):
     def workers(self) -> int:
         work = sum(p.size * (p.term.cost + len(p.operands) + 1) for p in self.pieces)
         tasks = max(math.prod(piece.kept) for piece in self.pieces)
-        return workers_for(self.cpu, tasks, work // lanes_of(self.cpu))
+        return workers_for(self.cpu, tasks, work // self.cpu.lanes(FLOAT32))
 
     @property
     def only_overlays(self) -> bool:
         """Whether it would have nothing to do, were its inputs all placed at its output."""
         copies = (
-            piece.term is Term(LOAD, (), tensor.dtype, 0)
+            piece.term is Term.operand(0, tensor.dtype)
             and tensor == self.outputs[0]
             and piece.operands == (piece.output._replace(slot=slot),)
             for slot, (piece, tensor) in enumerate(zip(self.pieces, self.inputs))
@@ -128,33 +72,38 @@ class Elementwise(Kernel):
 def emit_piece(
     b: Builder, io: Sequence[Pointer], piece: Piece, worker: IndexLike = 0, workers: int = 1
 ) -> None:
-    nest = _Nest(b, io, piece)
+    nest = _PieceWriter(b, io, piece)
     for outer, span in nest.kept_points(worker, workers):
         nest.compute(outer, span)
 
 
-class _Nest:
+class _PieceWriter:
+    """Emits one piece."""
+
     def __init__(self, b: Builder, io: Sequence[Pointer], piece: Piece) -> None:
         self.b, self.io, self.piece = b, io, piece
-        self.lanes = self.widest = lanes_of(b.cpu, integer=not piece.term.has_floats)
+        self.lanes = self.widest = piece.term.lanes(b.cpu)
+        self.overlaps = False  # whether two workers write some of the same elements
         self.reductions = [term for term in piece.term.walk() if term.op in REDUCTIONS]
         self.reduces_lanes = piece.vector_axis >= len(piece.kept)
         self.writes_all = any(piece.output.strides[len(piece.kept) :])
         strides = {access.strides[piece.vector_axis] for access in (*piece.operands, piece.output)}
         gathers = any(term.op == LOAD and term.args for term in piece.term.walk())
         chained = self.reductions or piece.term.cost >= LONG_CHAIN
-        if chained and strides <= {0, 1} and not gathers and b.cpu.isa.float_vectors:
+        contiguous = strides <= {0, 1} and not gathers
+        if chained and contiguous and not b.cpu.isa.quirks.whole_registers_only:
             self.widest *= INTERLEAVED
 
     def widths(self, extent: int) -> list[int]:
         """The vectors after the last of the widest: powers of two, then a part of a register."""
         rest = extent % self.widest
-        whole = [self.lanes << i for i in (1, 0) if rest & (self.lanes << i)]
-        return whole + [rest % self.lanes] * (rest % self.lanes > 0)
+        whole = [width for width in (2 * self.lanes, self.lanes) if rest & width]
+        return [*whole, rest % self.lanes] if rest % self.lanes else whole
 
     def spans(self, extent: int, start: IndexLike = 0, adding: Sum | None = None) -> Iterator[Span]:
         count = extent // self.widest
-        for index in adding.loop(count, count) if adding else self.b.loop(count):
+        turns = adding.loop(count, count) if adding else self.b.loop(count)
+        for index in turns:
             yield start + index * self.widest, self.widest
         start += extent - extent % self.widest
         for width in self.widths(extent):
@@ -216,34 +165,52 @@ class _Nest:
         return evaluate(self.b, term, load, known).splat(width)
 
     def compute(self, outer: list[IndexLike], span: Span) -> None:
-        b, piece = self.b, self.piece
-        stride = piece.output.strides[piece.vector_axis]
+        """One pass for each reduction, and a last one that writes the result."""
+        piece, stashed = self.piece, self._worth_stashing()
         known: dict[Term, Value] = {}
-        stashed = self._worth_stashing()
-        widths = [span[1]]
-        if self.reduces_lanes:
-            extent = piece.reduced[-1]
-            widths = [self.widest] * (extent >= self.widest) + self.widths(extent)
-
         for reduction in self.reductions:
-            start = Value.of(identity_of(reduction.op, reduction.dtype), reduction.dtype)
-            merge = partial(OPS[REDUCTIONS[reduction.op]].emit, b)
-            totals = {width: b.register(start, width) for width in widths}
-            sums = list(totals.values()) if reduction.op == "sum" else []
-            for at, width in self.points(outer, span, sums):
-                value = self.value(reduction.args[0], at, width, known)
-                if reduction.args[0] is stashed and reduction is self.reductions[-1]:
-                    value = b.keep(value)
-                    piece.output.at(self.io, at).store(value, stride)
-                totals[width].set(merge(value, totals[width]))
-            parts: list[Value] = list(totals.values())
-            known[reduction] = across_lanes(b, merge, parts) if self.reduces_lanes else parts[0]
+            stashes = stashed is not None and reduction is self.reductions[-1]
+            known[reduction] = self._reduce(reduction, outer, span, known=known, stashes=stashes)
 
-        once = outer if self.reduces_lanes else [*outer, span[0]]
-        for at, width in self.points(outer, span) if self.writes_all else [(once, span[1])]:
+        points: Iterable[tuple[list[IndexLike], int]]
+        if self.writes_all:
+            points = self.points(outer, span)
+        else:
+            points = [(outer if self.reduces_lanes else [*outer, span[0]], span[1])]
+        stride = piece.output.strides[piece.vector_axis]
+        for at, width in points:
             target = piece.output.at(self.io, at)
             reused = {stashed: target.load(width, stride)} if stashed else {}
             target.store(self.value(piece.term, at, width, known | reused), stride)
+
+    def _reduce(
+        self,
+        reduction: Term,
+        outer: list[IndexLike],
+        span: Span,
+        *,
+        known: dict[Term, Value],
+        stashes: bool,
+    ) -> Value:
+        """A reduction's value. With `stashes`, its argument is left in the output."""
+        b, piece = self.b, self.piece
+        widths = [span[1]]
+        if self.reduces_lanes:
+            widths = self.widths(piece.reduced[-1])
+            if piece.reduced[-1] >= self.widest:
+                widths.insert(0, self.widest)
+        start = Value.of(identity_of(reduction.op, reduction.dtype), reduction.dtype)
+        merge = partial(OPS[REDUCTIONS[reduction.op]].emit, b)
+        totals = {width: b.register(start, width) for width in widths}
+        sums = list(totals.values()) if reduction.op == "sum" else []
+        for at, width in self.points(outer, span, sums):
+            value = self.value(reduction.args[0], at, width, known)
+            if stashes:
+                value = b.keep(value)
+                piece.output.at(self.io, at).store(value, piece.output.strides[piece.vector_axis])
+            totals[width].set(merge(value, totals[width]))
+        parts: list[Value] = list(totals.values())
+        return across_lanes(b, merge, parts) if self.reduces_lanes else parts[0]
 
     def _worth_stashing(self) -> Term | None:
         """A costly term that the last two passes share, like Softmax's exponential.
@@ -254,13 +221,21 @@ class _Nest:
             return None
         term = self.reductions[-1].args[0]
         needed = term in self.piece.term.walk(stop=lambda each: each.op in REDUCTIONS)
-        fits = term.dtype == self.io[self.piece.output.slot].dtype
-        return term if needed and fits and term.cost >= 8 else None
+        fits = term.dtype is self.io[self.piece.output.slot].dtype
+        return term if needed and fits and term.cost >= _WORTH_STASHING else None
 
 
 def byte_copy(cpu: Cpu, size: int) -> Elementwise:
-    dtype, count = ("int32", size // 4) if size % 4 == 0 else ("uint8", size)
+    """A kernel that copies so many bytes."""
+    dtype, count = (INT32, size // 4) if size % 4 == 0 else (UINT8, size)
     source, target = Access(0, 0, (1,)), Access(1, 0, (1,))
-    piece = Piece((count,), (), 0, Term(LOAD, (), dtype, 0), (source,), target)
+    piece = Piece(
+        kept=(count,),
+        reduced=(),
+        vector_axis=0,
+        term=Term.operand(0, dtype),
+        operands=(source,),
+        output=target,
+    )
     tensors = (Tensor(dtype, count),)
     return Elementwise(cpu, (piece,), inputs=tensors, outputs=tensors)

@@ -3,6 +3,10 @@
 import math
 from collections.abc import Sequence
 
+from ..dtypes import (
+    FLOAT32,
+    INT32,
+)
 from .tir import Builder, Value, where
 
 # Minimax fits, highest power first.
@@ -29,8 +33,9 @@ _NORMAL_TAIL = (  # Φ(-x)^(-1/8) on [0, 6]; it goes on rising after that
 _LN2_HIGH = 0.693359375  # has few bits, so its products with small integers are exact
 _LN2_LOW = math.log(2) - _LN2_HIGH
 _ROUNDER = 1.5 * 2**23  # adding it leaves a rounded integer in the low bits
+_ROUNDER_BITS = 0x4B400000
+_ROOT_HALF_BITS = 0x3F3504F3
 _EXPONENT_BIAS, _MANTISSA_BITS = 127, 23
-_BFLOAT_NAN = 0x7FC0
 
 
 def _polynomial(x: Value, coefficients: Sequence[float]) -> Value:
@@ -44,25 +49,27 @@ def _split_exp(b: Builder, x: Value) -> tuple[Value, Value]:
     """e^x = 2^n × (1 + q). Returns a float whose low bits are n + 127, and q."""
     shifted = b.keep(x * math.log2(math.e) + (_ROUNDER + _EXPONENT_BIAS))
     n = b.keep(shifted - (_ROUNDER + _EXPONENT_BIAS))
-    fused = "fma" in b.cpu.features or b.cpu.arch == "aarch64"
     # A fused multiply-add keeps all of n × ln 2, which otherwise has to be taken in two parts.
-    r = b.keep(n * -math.log(2) + x if fused else n * -_LN2_LOW + (n * -_LN2_HIGH + x))
+    if b.cpu.fuses_multiply_add:
+        r = b.keep(n * -math.log(2) + x)
+    else:
+        r = b.keep(n * -_LN2_LOW + (n * -_LN2_HIGH + x))
     return shifted, _polynomial(r, [*_EXPM1, 1.0]) * r
 
 
 def _power_of_two(biased: Value) -> Value:
-    return (biased << _MANTISSA_BITS).bitcast("float32")
+    return (biased << _MANTISSA_BITS).bitcast(FLOAT32)
 
 
 def _scale_and_fraction(b: Builder, x: Value) -> tuple[Value, Value]:
     shifted, q = _split_exp(b, b.keep(x))
-    return b.keep(_power_of_two(shifted.bitcast("int32"))), q
+    return b.keep(_power_of_two(shifted.bitcast(INT32))), q
 
 
 def exp(b: Builder, x: Value) -> Value:
     shifted, q = _split_exp(b, b.keep(x.at_least(-105).at_most(89)))
     # Two factors reach the subnormal numbers and infinity, which one exponent field cannot.
-    twice_biased = b.keep(shifted.bitcast("int32") - (0x4B400000 - _EXPONENT_BIAS))
+    twice_biased = b.keep(shifted.bitcast(INT32) - (_ROUNDER_BITS - _EXPONENT_BIAS))
     half = b.keep(twice_biased >> 1)
     return (q + 1) * _power_of_two(half) * _power_of_two(twice_biased - half)
 
@@ -96,15 +103,15 @@ def tanh(b: Builder, x: Value) -> Value:
 def erf(b: Builder, x: Value) -> Value:
     size = b.keep(x.apply("abs").at_most(4))
     magnitude = _expm1(b, _polynomial(size, _LOG_ERFC) * size).apply("abs")
-    return (magnitude.bitcast("int32") | (x.bitcast("int32") & -(2**31))).bitcast("float32")
+    return (magnitude.bitcast(INT32) | (x.bitcast(INT32) & -(2**31))).bitcast(FLOAT32)
 
 
 def relu(b: Builder, x: Value) -> Value:
-    """By an integer comparison, which leaves the multipliers free.
+    """max(x, 0) by an integer comparison, which leaves the multipliers free.
 
     As int32, every negative number is at most -inf, and every NaN is above it.
     """
-    return where(x.bitcast("int32") > -(1 << 23), x, 0)
+    return where(x.bitcast(INT32) > -(1 << 23), x, 0)
 
 
 def gelu(b: Builder, x: Value) -> Value:
@@ -118,13 +125,13 @@ def gelu(b: Builder, x: Value) -> Value:
 
 def log(b: Builder, x: Value) -> Value:
     subnormal = x < 2.0**-126
-    bits = b.keep(where(subnormal, x * 2.0**24, x).bitcast("int32"))
+    bits = b.keep(where(subnormal, x * 2.0**24, x).bitcast(INT32))
     # x = 2^n × m, with m between √½ and √2, and ln m = 2 atanh((m - 1) / (m + 1)).
-    n = b.keep((bits - 0x3F3504F3) >> _MANTISSA_BITS)
-    m = b.keep((bits - (n << _MANTISSA_BITS)).bitcast("float32"))
+    n = b.keep((bits - _ROOT_HALF_BITS) >> _MANTISSA_BITS)
+    m = b.keep((bits - (n << _MANTISSA_BITS)).bitcast(FLOAT32))
     s = b.keep((m - 1) / (m + 1))
     series = _polynomial(b.keep(s * s), [2 / 9, 2 / 7, 2 / 5, 2 / 3, 2]) * s
-    result = (n.cast("float32") - where(subnormal, x.like(24), 0)) * math.log(2) + series
+    result = (n.cast(FLOAT32) - where(subnormal, x.like(24), 0)) * math.log(2) + series
     ordinary = (x > 0) & (x < math.inf)
     special = where(x.equals(0), x.like(-math.inf), where(x < 0, x.like(math.nan), x))
     return where(ordinary, result, special)
@@ -143,12 +150,4 @@ def round_small(b: Builder, x: Value) -> Value:
 
 def round_to_integer(b: Builder, x: Value) -> Value:
     """The nearest int32, ties to even, for |x| below 2^22."""
-    return (x + _ROUNDER).bitcast("int32") - 0x4B400000
-
-
-def to_bfloat(b: Builder, x: Value) -> Value:
-    """The bits of the nearest bfloat16, ties to even."""
-    bits = x.bitcast("uint32")
-    rounded = (bits + 0x7FFF + ((bits >> 16) & 1)) >> 16
-    # Rounding would turn some NaNs into infinity or zero.
-    return where((bits & 0x7FFFFFFF) <= 0x7F800000, rounded, _BFLOAT_NAN).cast("uint16")
+    return (x + _ROUNDER).bitcast(INT32) - _ROUNDER_BITS

@@ -6,29 +6,36 @@ registers, and walks one panel from top to bottom.
 
 import math
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
 
+from ..dtypes import BFLOAT16
 from ..targets import Cpu
-from .access import dot as dot_product
-from .base import ceil_div
-from .dot import BFLOAT, Dot
-from .epilogue import Epilogue, Result, numbered
+from ..targets.isa import Costs
+from .access import offset_of
+from .base import Choice, ceil_div
+from .dot import Dot
+from .epilogue import Epilogue, Pixel, Result, numbered
 from .sums import PRODUCT, Sum
 from .tir import Builder, IndexLike, Pointer, Register, Value
-from .tir.value import size_of
 
 CACHE_LINE = 64
-_UNROLL = 4
-_MOST_UNROLLED = 9
+_UNROLL = 4  # steps in one turn of the inner loop
+_MOST_UNROLLED = 9  # steps in a window that needs no loop
 _MOST_ROWS = 12  # each may need an address register
 _MOST_VECTORS = 8
+_MOST_OVERLAP = 50  # tiles of one height may compute one row in so many twice
 
-Tile = list[list[Register]]
+# Cycles of overhead: in each step, beyond the multiplier's latency, and in each tile.
+_STEP_CYCLES, _TILE_CYCLES = 0.2, 8
+# Between tiles that both keep the multipliers busy, these favour the one with fewer loads.
+_VECTOR_CYCLES, _ROW_CYCLES = 0.03, 0.01
+
+Totals = list[list[Register]]  # a register tile, by rows
 Rows = list[tuple[IndexLike, list[tuple[IndexLike, Value]]]]  # each row's vectors, by column
-Finish = Callable[[Rows], None]
+Finish = Callable[[Rows], None]  # takes the results of a tile
 
 
 class Tap(NamedTuple):
@@ -38,10 +45,33 @@ class Tap(NamedTuple):
     stride: int
 
 
+class DataRows(NamedTuple):
+    """The left operand of a product: its rows, and the loops that walk along each."""
+
+    height: int
+    start_of: Callable[[IndexLike], Pointer]
+    taps: Sequence[Tap]
+
+    @staticmethod
+    def strided(height: int, first: Pointer, pitch: int, taps: Sequence[Tap]) -> "DataRows":
+        return DataRows(height, lambda row: first + row * pitch, taps)
+
+
 class Panel(NamedTuple):
+    """A run of the weights' columns, one register tile wide."""
+
     first: IndexLike  # column
     vectors: int
-    width: int
+    width: int  # in columns, of which the last vector may have fewer than it has lanes
+
+
+class Products(NamedTuple):
+    """So many products of [tiles, channels] by [channels, columns]."""
+
+    positions: int
+    tiles: int
+    channels: int
+    columns: int
 
 
 class Ahead(NamedTuple):
@@ -54,26 +84,41 @@ class Ahead(NamedTuple):
 
 @dataclass(frozen=True)
 class Tiling:
+    """The width of a register tile. Its height is whatever fills the registers."""
+
     dot: Dot
     lanes: int
     registers: int
     vectors: int
+    costs: Costs = field(repr=False)
 
     @staticmethod
     def options(cpu: Cpu, dot: Dot, rows: int, columns: int) -> list["Tiling"]:
         lanes = dot.lanes(cpu)
-        registers = cpu.registers if lanes > 1 else 20
-        registers -= not dot.accumulates
-        widest = max(3, registers // 8, min(_MOST_VECTORS, (registers - 2) // (rows + 1) + 1))
-        widest = min(widest, ceil_div(columns, lanes))
-        return [Tiling(dot, lanes, registers, vectors) for vectors in range(1, widest + 1)]
+        registers = (cpu.registers if lanes > 1 else cpu.isa.scalar_registers) - dot.spare_registers
+        # With few rows, only a wide tile has enough totals to hide the multiplier's latency.
+        for_few_rows = min(_MOST_VECTORS, (registers - 2) // (rows + 1) + 1)
+        widest = min(max(3, registers // 8, for_few_rows), ceil_div(columns, lanes))
+        return [
+            Tiling(dot, lanes, registers, count, cpu.isa.costs) for count in range(1, widest + 1)
+        ]
 
     def __str__(self) -> str:
-        return f"{self.vectors} vectors" + " of bf16" * (self.dot.weight == BFLOAT)
+        suffix = " of bf16" if self.dot.weight is BFLOAT16 else ""
+        return f"{self.vectors} vectors{suffix}"
+
+    @property
+    def choice(self) -> Choice:
+        return {"vectors": self.vectors, "weights": self.dot.weight.name}
 
     @property
     def width(self) -> int:
         return self.vectors * self.lanes
+
+    @property
+    def data_lanes(self) -> int:
+        """How many data values fill a register."""
+        return self.lanes * self.dot.total.bits // self.dot.data.bits
 
     def padded(self, columns: int) -> int:
         return ceil_div(columns, self.lanes) * self.lanes
@@ -86,28 +131,39 @@ class Tiling:
         tiles = ceil_div(rows, self.most_rows(vectors))
         height = ceil_div(rows, tiles)
         short = tiles * height - rows
-        if short * 50 <= rows:
+        if short * _MOST_OVERLAP <= rows:
             return [(tiles, height)]
         return [(tiles - short, height), (short, height - 1)]
 
     def cycles(self, rows: int, columns: int, steps: int, epilogue: int = 1) -> float:
-        """Modelled time, for a core with two multiply and two load ports and a latency of 4."""
+        """Modelled time for a whole product, whose epilogue has so many instructions."""
         full, rest = divmod(columns, self.width)
-        widening = size_of(self.dot.weight) < size_of(self.dot.data)
+        panels = [(full, self.vectors), (min(rest, 1), ceil_div(rest, self.lanes))]
         total = 0.0
-        for panels, vectors in ((full, self.vectors), (rest > 0, ceil_div(rest, self.lanes))):
-            for tiles, height in self.row_plan(rows, vectors) if panels else []:
-                work = height * vectors + widening * vectors
-                step = max(work / 2, (height + vectors) / 1.8, 4.2) + 0.03 * vectors + 0.01 * height
-                total += panels * tiles * (steps * step + work * (1 + epilogue) / 2 + 8)
+        for count, vectors in panels:
+            if count:
+                for tiles, height in self.row_plan(rows, vectors):
+                    total += count * tiles * self._tile_cycles(height, vectors, steps, epilogue)
         return total
 
+    def _tile_cycles(self, height: int, vectors: int, steps: int, epilogue: int) -> float:
+        """A step waits for the multipliers, for the loads, or for the step before it."""
+        costs = self.costs
+        work = height * vectors
+        if self.dot.weight.bits < self.dot.data.bits:
+            work += vectors  # to widen the weights
+        multiplying = work / costs.multiplies
+        loading = (height + vectors) / costs.loads
+        waiting = costs.multiply_latency + _STEP_CYCLES
+        step = max(multiplying, loading, waiting) + _VECTOR_CYCLES * vectors + _ROW_CYCLES * height
+        return steps * step + work * (1 + epilogue) / costs.multiplies + _TILE_CYCLES
+
     def pack(self, matrix: np.ndarray) -> np.ndarray:
-        """[..., taps, channels, columns] as [..., panel × tap × step × column × depth]."""
+        """Pack [..., taps, channels, columns] as [..., panel × tap × step × column × depth]."""
         *outer, taps, channels, columns = matrix.shape
         depth, padded = self.dot.depth, self.padded(columns)
         steps = ceil_div(channels, depth)
-        matrix = self.dot.encode(matrix)
+        matrix = matrix.astype(self.dot.weight.numpy, copy=False)
         if steps * depth > channels or padded > columns:
             margins = [(0, steps * depth - channels), (0, padded - columns)]
             matrix = np.pad(matrix, [(0, 0)] * (len(outer) + 1) + margins)
@@ -120,14 +176,14 @@ class Tiling:
             target[...] = panel.reshape(target.shape)
         return packed
 
-    def panel(self, b: Builder, number: IndexLike, columns: int) -> Iterator[Panel]:
-        """Branch on whether panel `number` is a full one or the narrow last one."""
+    def panel_cases(self, b: Builder, number: IndexLike, columns: int) -> Iterator[Panel]:
+        """Yields a full panel and then the narrow last one, each in the branch for its numbers."""
         full, rest = divmod(columns, self.width)
         if full:
-            for _ in b.when(number, full) if rest else [None]:
+            with b.if_(not rest or b.less(number, full)):
                 yield Panel(number * self.width, self.vectors, self.width)
         if rest:
-            for _ in b.when(full - 1, number) if full else [None]:
+            with b.if_(not full or b.less(full - 1, number)):
                 yield Panel(full * self.width, ceil_div(rest, self.lanes), rest)
 
     def row_tiles(
@@ -145,7 +201,7 @@ class Tiling:
     def tile_count(self, rows: int, vectors: int) -> int:
         return ceil_div(rows, self.most_rows(vectors))
 
-    def start(self, b: Builder, height: int, vectors: int, bias: Pointer | None = None) -> Tile:
+    def start(self, b: Builder, height: int, vectors: int, bias: Pointer | None = None) -> Totals:
         zero = Value.of(0, self.dot.total, self.lanes)
         row = [(bias + v * self.lanes).load(self.lanes) if bias else zero for v in range(vectors)]
         return [[b.register(value) for value in row] for _ in range(height)]
@@ -153,22 +209,25 @@ class Tiling:
     def multiply(
         self,
         b: Builder,
-        tile: Tile,
+        tile: Totals,
+        *,
         rows: Sequence[Pointer],
-        weights: Pointer,
         taps: Sequence[Tap],
+        weights: Pointer,
         ahead: Ahead | None = None,
     ) -> None:
         """Add the product of the data `rows` and one panel to `tile`."""
         dot, lanes = self.dot, self.lanes
         vector = lanes * dot.depth
         pitch = len(tile[0]) * vector
+        steps = math.prod(tap.length for tap in taps)
 
         def run(data: IndexLike, step: IndexLike, moves: Sequence[int]) -> None:
+            """Consecutive steps, unrolled. `moves` are the offsets of their data."""
             if ahead:
                 portion = ceil_div(pitch, ahead.tiles)
                 at = ahead.weights + (ahead.number * steps + step) * portion
-                for line in range(0, len(moves) * portion, CACHE_LINE // size_of(dot.weight)):
+                for line in range(0, len(moves) * portion, CACHE_LINE // dot.weight.size):
                     (at + line).prefetch()
             for i, move in enumerate(moves):
                 at = weights + (step + i) * pitch
@@ -181,7 +240,7 @@ class Tiling:
                     for total, column in zip(totals, columns):
                         total.set(dot.step(total, value, column))
 
-        steps = math.prod(tap.length for tap in taps)
+        # The innermost taps are unrolled whole, and the next one in part.
         outer, moves = list(taps), [0]
         while outer and outer[-1].length * len(moves) <= _MOST_UNROLLED:
             count, stride = outer.pop()
@@ -190,7 +249,7 @@ class Tiling:
         unroll = max(1, _UNROLL // len(moves))
         adding = Sum(b, [total for totals in tile for total in totals], steps, PRODUCT)
         for at in adding.loops([tap.length for tap in outer], count * len(moves)):
-            data = dot_product(at, [tap.stride for tap in outer])
+            data = offset_of(at, [tap.stride for tap in outer])
             step: IndexLike = 0
             for coordinate, tap in zip(at, outer):
                 step = step * tap.length + coordinate
@@ -201,29 +260,31 @@ class Tiling:
     def sweep(
         self,
         b: Builder,
-        rows: tuple[int, Callable[[IndexLike], Pointer]],
-        taps: Sequence[Tap],
+        data: DataRows,
         panel: Panel,
+        *,
         weights: Pointer,
-        bias: Pointer | None,
-        prefetch: bool,
         finish: Finish,
+        bias: Pointer | None = None,
+        prefetch: bool = False,
         claim: Callable[[IndexLike], Pointer] | None = None,
     ) -> None:
-        """Multiply so many rows, each found by the given function, by one panel.
+        """Multiply all rows by one panel, tile by tile.
 
-        `claim` finds a row of the output, to take its lines from other cores while the tile works.
+        `prefetch` asks for the panel after this one meanwhile. `claim` finds a row of the output,
+        to take its lines from other cores while the tile works.
         """
-        count, row_start = rows
-        tiles = self.tile_count(count, panel.vectors)
-        size = math.prod(tap.length for tap in taps) * self.dot.depth * panel.vectors * self.lanes
-        for number, first, height in self.row_tiles(b, count, panel.vectors):
+        tiles = self.tile_count(data.height, panel.vectors)
+        steps = math.prod(tap.length for tap in data.taps)
+        next_panel = weights + steps * self.dot.depth * panel.vectors * self.lanes
+        for number, first, height in self.row_tiles(b, data.height, panel.vectors):
             tile = self.start(b, height, panel.vectors, bias)
-            starts = [row_start(first + i) for i in range(height)]
-            ahead = Ahead(weights + size, number, tiles) if prefetch else None
-            for row in [claim(first + i) for i in range(height)] if claim else []:
-                claim_lines(row + panel.first, panel.width)
-            self.multiply(b, tile, starts, weights, taps, ahead)
+            rows = [data.start_of(first + i) for i in range(height)]
+            if claim:
+                for output in [claim(first + i) for i in range(height)]:
+                    _claim_lines(output + panel.first, panel.width)
+            ahead = Ahead(next_panel, number, tiles) if prefetch else None
+            self.multiply(b, tile, rows=rows, taps=data.taps, weights=weights, ahead=ahead)
             for rows_done in numbered(b, tile):
                 finish([(first + i, list(self._by_column(row, panel))) for i, row in rows_done])
 
@@ -231,23 +292,19 @@ class Tiling:
         for offset, total in zip(range(0, panel.width, self.lanes), row):
             yield panel.first + offset, total.take(range(min(self.lanes, panel.width - offset)))
 
-    def store(self, tile: Tile, target: Pointer, pitch: int) -> None:
+    def store(self, tile: Totals, target: Pointer, pitch: int) -> None:
         for row, totals in enumerate(tile):
             for column, total in enumerate(totals):
                 (target + row * pitch + column * self.lanes).store(total)
 
 
-def claim_lines(first: Pointer, count: int) -> None:
-    for offset in range(0, count, CACHE_LINE // size_of(first.dtype)):
+def _claim_lines(first: Pointer, count: int) -> None:
+    for offset in range(0, count, CACHE_LINE // first.dtype.size):
         (first + offset).prefetch(to_write=True)
 
 
-def strided_rows(first: Pointer, pitch: int) -> Callable[[IndexLike], Pointer]:
-    return lambda row: first + row * pitch
-
-
 def store_rows(target: Pointer, pitch: int) -> Finish:
-    """Store results as they are, in a matrix."""
+    """A finish that stores results as they are, in a matrix."""
 
     def finish(rows: Rows) -> None:
         for row, vectors in rows:
@@ -258,23 +315,22 @@ def store_rows(target: Pointer, pitch: int) -> Finish:
 
 
 def finish_with(
-    b: Builder,
-    epilogue: Epilogue,
-    locate: Callable[[IndexLike], list[Pointer]],
-    channel: IndexLike = 0,
+    b: Builder, epilogue: Epilogue, locate: Callable[[IndexLike], Pixel], channel: IndexLike = 0
 ) -> Finish:
-    """Run the epilogue. `locate` finds a row's pixel, and `channel` is column 0's."""
+    """A finish that runs the epilogue. `locate` finds a row's pixel; `channel` is column 0's."""
 
     def finish(rows: Rows) -> None:
-        located = [(locate(row), vectors) for row, vectors in rows]
-        epilogue.write(
-            b, [Result(at, channel + c, v) for at, vectors in located for c, v in vectors]
-        )
+        results = []
+        for row, vectors in rows:
+            pixel = locate(row)
+            results += [Result(pixel, channel + column, total) for column, total in vectors]
+        epilogue.write(b, results)
 
     return finish
 
 
 def _unrolled(adding: Sum, count: int, unroll: int, each: int) -> Iterator[tuple[IndexLike, int]]:
+    """Cover `count` turns in runs of `unroll` and a shorter one. Yields each start and length."""
     for index in adding.loop(count // unroll, count // unroll, unroll * each):
         yield index * unroll, unroll
     if count % unroll:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from .access import Access
-from .base import Tunable
+from .base import Choice, Tunable
 from .epilogue import Epilogue
 from .gemm import Tiling
 from .terms import Term
@@ -30,13 +30,21 @@ class Axis(NamedTuple):
         return (outputs - 1) * self.stride + (self.kernel - 1) * self.dilation + 1
 
     @property
+    def is_plain(self) -> bool:
+        """Whether each output reads just the input at its own position."""
+        return self == Axis(self.size, self.size)
+
+    @property
     def padded(self) -> bool:
         return self.before > 0 or self.span(self.output) - self.before > self.size
 
 
 @dataclass(frozen=True)
 class Layer:
-    """What to compute. `source` has strides for the batch, each axis and the channels."""
+    """A product of pixels by constant weights, through a window.
+
+    `source` has strides for the batch, each axis and the channels.
+    """
 
     batch: int
     axes: tuple[Axis, ...]
@@ -72,7 +80,7 @@ class Layer:
 
 @dataclass(frozen=True)
 class LayerKernel(Tunable):
-    """A task is a block of the pixels by a run of weight panels."""
+    """One way to compute a layer. A task is a block of the pixels by a run of weight panels."""
 
     layer: Layer
     tiling: Tiling
@@ -81,12 +89,22 @@ class LayerKernel(Tunable):
     threads: int
 
     @property
+    def choice(self) -> Choice:
+        return {
+            "algorithm": self.ALGORITHM,
+            **self.tiling.choice,
+            "block": self.block,
+            "column_parts": self.column_parts,
+            "threads": self.threads,
+        }
+
+    @property
     def weight_count(self) -> int:
         """The size of what `pack` returns."""
         raise NotImplementedError
 
     def pack(self, weights: np.ndarray) -> np.ndarray:
-        """`weights` are [groups × features, channels, *window], as in ONNX."""
+        """The weights for this kernel, from ONNX's [groups × features, channels, *window]."""
         raise NotImplementedError
 
     @property

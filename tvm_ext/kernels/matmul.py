@@ -6,20 +6,25 @@ operand as it goes, so either operand may be any strided view, and a transpose c
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 
-from .access import Access, across_lanes, copy, fill
+from ..dtypes import (
+    FLOAT32,
+)
+from .access import Access, Strided, across_lanes, copy, fill
 from .base import Blocks, Kernel, ceil_div, share, workers_for
 from .dot import FLOAT
-from .epilogue import Epilogue
+from .epilogue import Epilogue, Pixel
 from .functions import exp_nonpositive
-from .gemm import Finish, Rows, Tap, Tiling, finish_with, strided_rows
+from .gemm import DataRows, Finish, Rows, Tap, Tiling, finish_with
 from .sums import Sum
 from .terms import INTERLEAVED, OPS
 from .tir import Builder, IndexLike, Pointer, Value
 
-Strided = tuple[Pointer, Sequence[int]]
+_LEAST_ROWS_FOR_A_WORKER = 8
+_TASKS_PER_WORKER = 8
+_ROW_GAP = 16  # floats between rows of scores, which keep a tile's rows in different cache sets
 
 
 @dataclass(frozen=True)
@@ -35,6 +40,10 @@ class Scores:
 
 @dataclass(frozen=True)
 class MatMul(Kernel):
+    """A batch of products of [rows, depth] by [depth, columns]."""
+
+    ALGORITHM = "MatMul"
+
     batch: tuple[int, ...]
     rows: int
     depth: int
@@ -45,7 +54,7 @@ class MatMul(Kernel):
 
     @property
     def workers(self) -> int:
-        tasks = math.prod(self.batch) * ceil_div(self.rows, 8)
+        tasks = math.prod(self.batch) * ceil_div(self.rows, _LEAST_ROWS_FOR_A_WORKER)
         return workers_for(self.cpu, tasks, self.flops // (2 * FLOAT.lanes(self.cpu)))
 
     @property
@@ -59,12 +68,8 @@ class MatMul(Kernel):
         return f"{kind} {math.prod(self.batch)}x{self.rows} {self.depth}->{self.columns}"
 
     def emit(self, b: Builder, io: Sequence[Pointer], worker: IndexLike, step: IndexLike) -> None:
-        matrices = math.prod(self.batch)
-        count = ceil_div(self.rows * self.depth * 4, self.cpu.l2_bytes // 2)
-        while matrices * count % self.workers and matrices * count < 8 * self.workers:
-            count += 1
-        blocks = Blocks.of(self.rows, count)
-        for task in share(b, matrices * blocks.count, worker, self.workers):
+        blocks = self._row_blocks()
+        for task in share(b, math.prod(self.batch) * blocks.count, worker, self.workers):
             *matrix, block = b.unravel(task, [*self.batch, blocks.count])
             first = [*matrix, blocks.start(b, block)]
             finish = finish_with(b, self.epilogue, partial(_row_at, self.epilogue, io, first))
@@ -72,9 +77,17 @@ class MatMul(Kernel):
                 left, gains = self._scores(b, io, self.left, first, blocks.size)
                 finish = partial(_scale_rows, finish, gains)
             else:
-                left = self.left.at(io, first), self.left.strides[-2:]
-            right = self.right.at(io, matrix), self.right.strides[-2:]
+                left = _matrix(self.left, io, first)
+            right = _matrix(self.right, io, matrix)
             _product(b, (blocks.size, self.depth, self.columns), left, right, finish)
+
+    def _row_blocks(self) -> Blocks:
+        """Blocks that fit half of L2, in a number that the workers share evenly."""
+        matrices, workers = math.prod(self.batch), self.workers
+        count = ceil_div(self.rows * self.depth * FLOAT32.size, self.cpu.l2_bytes // 2)
+        while matrices * count % workers and matrices * count < _TASKS_PER_WORKER * workers:
+            count += 1
+        return Blocks.of(self.rows, count)
 
     def _scores(
         self, b: Builder, io: Sequence[Pointer], scores: Scores, first: list[IndexLike], rows: int
@@ -82,46 +95,54 @@ class MatMul(Kernel):
         """The Softmax's numerators, and what to multiply each row by."""
         lanes = FLOAT.lanes(self.cpu)
         width = ceil_div(self.depth, lanes) * lanes
-        pitch = width + 16  # keeps the rows of a tile in different cache sets
-        block = b.scratch("float32", rows * pitch)
+        pitch = width + _ROW_GAP
+        block = Strided(b.scratch(FLOAT32, rows * pitch), (pitch, 1))
         if width > self.depth:
-            fill(b, [rows, lanes], (block + (width - lanes), [pitch, 1]), -math.inf, lanes)
+            fill(b, [rows, lanes], block.moved(width - lanes), -math.inf, lanes=lanes)
 
-        def locate(row: IndexLike) -> list[Pointer]:
-            return [*_row_at(scores.logits, io, first, row)[:-1], block + row * pitch]
+        def locate(row: IndexLike) -> Pixel:
+            return _row_at(scores.logits, io, first, row)._replace(output=block.at([row]))
 
-        left = scores.left.at(io, first), scores.left.strides[-2:]
-        right = scores.right.at(io, first[:-1]), scores.right.strides[-2:]
-        finish = finish_with(b, replace(scores.logits, output=Access(0, 0, (1,))), locate)
+        left, right = _matrix(scores.left, io, first), _matrix(scores.right, io, first[:-1])
+        finish = finish_with(b, scores.logits.into_scratch(), locate)
         _product(b, (rows, scores.depth, self.depth), left, right, finish)
-        gains = _exponentiate(b, block, rows, width, pitch)
-        for row in b.loop(rows if scores.clears_nan else 0):
-            is_nan = OPS["isnan"].emit(b, (gains + row).load())
-            for _ in b.when(0, b.index(is_nan.cast(b.index_type))):
-                (gains + row).store(Value.of(0))
-                fill(b, [width], (block + row * pitch, [1]), 0, lanes)
-        return (block, (pitch, 1)), gains
+        gains = _exponentiate(b, block, rows, width)
+        if scores.clears_nan:
+            for row in b.loop(rows):
+                is_nan = OPS["isnan"].emit(b, (gains + row).load())
+                with b.if_(b.less(0, b.index(is_nan.cast(b.index_type)))):
+                    (gains + row).store(Value.of(0))
+                    fill(b, [width], Strided(block.at([row]), [1]), 0, lanes=lanes)
+        return block, gains
+
+
+def _matrix(access: Access, io: Sequence[Pointer], coordinates: Sequence[IndexLike]) -> Strided:
+    return Strided(access.at(io, coordinates), access.strides[-2:])
 
 
 def _row_at(
     epilogue: Epilogue, io: Sequence[Pointer], first: list[IndexLike], row: IndexLike
-) -> list[Pointer]:
+) -> Pixel:
     return epilogue.at(io, [*first[:-1], first[-1] + row])
 
 
 def _scale_rows(finish: Finish, gains: Pointer, rows: Rows) -> None:
-    finish([(row, [(at, v * (gains + row).load()) for at, v in each]) for row, each in rows])
+    scaled: Rows = []
+    for row, vectors in rows:
+        gain = (gains + row).load()
+        scaled.append((row, [(column, total * gain) for column, total in vectors]))
+    finish(scaled)
 
 
-def _exponentiate(b: Builder, block: Pointer, rows: int, width: int, pitch: int) -> Pointer:
+def _exponentiate(b: Builder, block: Strided, rows: int, width: int) -> Pointer:
     """Replace x by e^(x − its row's largest), and return the reciprocals of the rows' sums.
 
     Each pass covers all rows before the next starts, so that none waits for a row's result.
     """
     lanes = FLOAT.lanes(b.cpu)
     widest = lanes * INTERLEAVED
-    rest = [lanes << i for i in (1, 0) if width % widest & (lanes << i)]
-    results = b.scratch("float32", rows)
+    rest = [size for size in (2 * lanes, lanes) if width % widest & size]
+    results = b.scratch(FLOAT32, rows)
 
     def reduce_row(
         row: IndexLike,
@@ -129,9 +150,11 @@ def _exponentiate(b: Builder, block: Pointer, rows: int, width: int, pitch: int)
         merge: Callable[[Value, Value], Value],
         read: Callable[[Pointer, int], Value],
     ) -> Value:
-        at, parts = block + row * pitch, []
+        at = block.at([row])
+        parts: list[Value] = []
         if width >= widest:
-            parts = [total := b.register(Value.of(start), widest)]
+            total = b.register(Value.of(start), widest)
+            parts.append(total)
             count = width // widest
             adding = Sum(b, [total] if merge is Value.__add__ else [], count)
             for index in adding.loop(count, count):
@@ -154,23 +177,20 @@ def _exponentiate(b: Builder, block: Pointer, rows: int, width: int, pitch: int)
 
 
 def _product(
-    b: Builder,
-    shape: tuple[int, int, int],
-    left: Strided,
-    right: Strided,
-    finish: Finish,
+    b: Builder, shape: tuple[int, int, int], left: Strided, right: Strided, finish: Finish
 ) -> None:
+    """One product of [rows, depth] by [depth, columns], packing each panel before its sweep."""
     rows, depth, columns = shape
     options = Tiling.options(b.cpu, FLOAT, rows, columns)
     tiling = min(options, key=lambda each: each.cycles(rows, columns, depth))
-    packed = b.scratch("float32", depth * tiling.width)
-    (data, (row_pitch, step)), (weights, strides) = left, right
+    packed = b.scratch(FLOAT32, depth * tiling.width)
+    row_pitch, step = left.strides
+    data = DataRows.strided(rows, left.start, row_pitch, [Tap(depth, step)])
     for number in b.loop(ceil_div(columns, tiling.width)):
-        for panel in tiling.panel(b, number, columns):
+        for panel in tiling.panel_cases(b, number, columns):
             pitch = panel.vectors * tiling.lanes
             if pitch > panel.width:
-                fill(b, [depth * pitch], (packed, [1]), 0, tiling.lanes)
-            source = weights + panel.first * strides[1], strides
-            copy(b, [depth, panel.width], source, (packed, [pitch, 1]), tiling.lanes)
-            each_row = rows, strided_rows(data, row_pitch)
-            tiling.sweep(b, each_row, [Tap(depth, step)], panel, packed, None, False, finish)
+                fill(b, [depth * pitch], Strided(packed, [1]), 0, lanes=tiling.lanes)
+            source = right.moved(panel.first * right.strides[1])
+            copy(b, [depth, panel.width], source, Strided(packed, [pitch, 1]), lanes=tiling.lanes)
+            tiling.sweep(b, data, panel, weights=packed, finish=finish)

@@ -8,36 +8,59 @@ All loops are rolled, since this code is compiled for every layer and hardly eve
 """
 
 from collections.abc import Iterable, Iterator, Sequence
-from typing import TYPE_CHECKING
+from typing import Protocol
 
 import numpy as np
 
+from ..dtypes import (
+    FLOAT32,
+    INT32,
+)
 from .access import across_lanes
 from .base import ceil_div
 from .epilogue import Result, apply
-from .layer import BIAS, WEIGHTS
+from .gemm import Products, Tiling
+from .layer import BIAS, WEIGHTS, Layer
 from .sums import PRODUCT, Sum
 from .tir import Builder, IndexLike, Pointer, Value
-
-if TYPE_CHECKING:
-    from .transformed import Transformed
 
 _SIGNS_IN_A_WORD = 16
 _EXPONENT = 0x7F800000  # float32 bits
 _TINY = float(np.finfo(np.float32).tiny)
 
 
-def _words(kernel: "Transformed") -> int:
-    """Of signs, for each feature."""
+class Invertible(Protocol):
+    """What the slow path needs of a kernel. `Transformed` describes each member."""
+
+    @property
+    def layer(self) -> Layer: ...
+    @property
+    def tiling(self) -> Tiling: ...
+    @property
+    def block(self) -> int: ...
+    @property
+    def products(self) -> Products: ...
+    @property
+    def weight_transform(self) -> np.ndarray: ...
+    @property
+    def transformed_count(self) -> int: ...
+    def pixels_of(self, b: Builder, tile: IndexLike) -> Iterator[IndexLike]: ...
+    def unscaled(
+        self, io: Sequence[Pointer], weights: Value, channel: IndexLike, feature: IndexLike
+    ) -> Value: ...
+
+
+def _words(kernel: Invertible) -> int:
+    """How many words of signs each feature has."""
     return ceil_div(kernel.layer.channels * kernel.layer.taps, _SIGNS_IN_A_WORD)
 
 
-def table_size(kernel: "Transformed") -> int:
+def table_size(kernel: Invertible) -> int:
     signs = _words(kernel) * kernel.layer.features
     return kernel.weight_transform.size + signs + kernel.tiling.lanes
 
 
-def tables(kernel: "Transformed", weights: np.ndarray) -> list[np.ndarray]:
+def tables(kernel: Invertible, weights: np.ndarray) -> list[np.ndarray]:
     """The inverse transform, the signs as [word, feature], and room for a last whole vector."""
     # A position's rounding error goes with its size, so each is weighed by that.
     sizes = np.linalg.norm(kernel.weight_transform, axis=1)
@@ -52,17 +75,19 @@ def tables(kernel: "Transformed", weights: np.ndarray) -> list[np.ndarray]:
 
 
 class Redo:
-    def __init__(self, b: Builder, io: Sequence[Pointer], kernel: "Transformed") -> None:
+    """Emits the slow path of one kernel."""
+
+    def __init__(self, b: Builder, io: Sequence[Pointer], kernel: Invertible) -> None:
         self.b, self.io, self.kernel = b, io, kernel
         self.layer, self.lanes = kernel.layer, kernel.tiling.lanes
         self.depth = self.layer.channels * self.layer.taps
-        self.weights = b.scratch("float32", self.depth * self.lanes)  # [channel, tap, lane]
-        self.totals = b.scratch("float32", self.lanes)
+        self.weights = b.scratch(FLOAT32, self.depth * self.lanes)  # [channel, tap, lane]
+        self.totals = b.scratch(FLOAT32, self.lanes)
 
     def if_alarmed(self, alarm: Pointer, first: IndexLike, panels: Iterable[IndexLike]) -> None:
         """Overwrite these panels' results, in the block of tiles that starts at `first`."""
         b, kernel = self.b, self.kernel
-        with b.only_if(self._is_raised(b.keep(alarm.load(self.lanes)))):
+        with b.if_(self._is_raised(b.keep(alarm.load(self.lanes)))):
             for panel in panels:
                 for feature, count in self._recover_vectors(panel):
                     for tile in b.loop(kernel.block, first):
@@ -70,7 +95,7 @@ class Redo:
                             self._write(pixel, feature, count)
 
     def _is_raised(self, alarm: Value) -> Value:
-        exponent = across_lanes(self.b, Value.__add__, [alarm]).bitcast("int32") & _EXPONENT
+        exponent = across_lanes(self.b, Value.__add__, [alarm]).bitcast(INT32) & _EXPONENT
         return exponent.equals(_EXPONENT)
 
     def _times(self, first: IndexLike, second: IndexLike) -> IndexLike:
@@ -107,9 +132,9 @@ class Redo:
         b, kernel = self.b, self.kernel
         word, place = b.unravel(number, [_words(kernel), _SIGNS_IN_A_WORD])
         table = self.io[WEIGHTS] + kernel.transformed_count + kernel.weight_transform.size
-        words = (table + word * self.layer.features + feature).load(self.lanes).bitcast("int32")
-        bits = b.keep(words.apply("shift_right", b.value(place * 2).cast("int32")))
-        return ((bits & 1) - (bits >> 1 & 1)).cast("float32")
+        words = (table + word * self.layer.features + feature).load(self.lanes).bitcast(INT32)
+        bits = b.keep(words.apply("shift_right", b.value(place * 2).cast(INT32)))
+        return ((bits & 1) - (bits >> 1 & 1)).cast(FLOAT32)
 
     def _write(self, pixel: IndexLike, feature: IndexLike, count: IndexLike) -> None:
         b, layer, lanes = self.b, self.layer, self.lanes
@@ -123,7 +148,7 @@ class Redo:
             for axis, output, offset in zip(layer.axes, outputs, offsets):
                 at.append(output * axis.stride + offset * axis.dilation - axis.before)
                 outside = b.max(outside, b.max(0 - at[-1], at[-1] + 1 - axis.size))
-            for _ in b.when(outside, 1):
+            with b.if_(b.less(outside, 1)):
                 for channel in adding.loop(layer.channels, layer.channels):
                     value = apply(b, layer.read, layer.source.at(self.io, [*at, channel]).load())
                     weights = (self.weights + (channel * layer.taps + tap) * lanes).load(lanes)

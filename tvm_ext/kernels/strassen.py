@@ -16,15 +16,19 @@ from typing import ClassVar
 
 import numpy as np
 
+from ..dtypes import (
+    FLOAT32,
+    INT32,
+)
 from ..targets import Cpu
 from .access import across_lanes, flat_offset, vectors
-from .base import ceil_div, lanes_of
+from .base import ceil_div
 from .dot import FLOAT, Dot
 from .epilogue import Result, apply
-from .gemm import Panel
+from .gemm import Panel, Products
 from .layer import BIAS, WEIGHTS, Layer
 from .tir import Builder, IndexLike, Pointer, Value
-from .transformed import Products, Tile, Transformed, Transforms, splits
+from .transformed import Tile, Transformed, Transforms, splits
 
 _LEAST_CHANNELS, _LEAST_PIXELS = 64, 32
 # The gain that is worth the larger weights.
@@ -34,7 +38,9 @@ _ABOUT_ZERO, _MOST_ABOUT_ZERO = 2.0**-12, 0.02
 # Of one channel's weights this share may be, and none may be smaller than chance would make it.
 _MOST_IGNORING, _AS_GOOD_AS_ZERO = 0.05, 2.0**-32
 _DEAD = 2.0**-14  # a feature this far below the largest has decayed in training
-_EXPONENT, _ONE = 0x7F800000, 0x3F800000  # float32 bits
+_EXPONENT, _ONE, _EXPONENT_STEP = 0x7F800000, 0x3F800000, 1 << 23  # float32 bits
+# Modelled cycles: for a vector of channels and of features, and for a tile.
+_SCATTER_CYCLES, _GATHER_CYCLES, _TILE_CYCLES = 8, 2, 60
 
 
 def _power_of_two(sizes: np.ndarray) -> np.ndarray:
@@ -53,12 +59,18 @@ def _balance(weights: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
 
 
 def _weight_sums(b11: np.ndarray, b21: np.ndarray, b12: np.ndarray, b22: np.ndarray) -> np.ndarray:
-    """The quarters are numbered by their half of the channels, and then of the features."""
+    """The weights of the seven products.
+
+    The quarters are numbered by their half of the channels, and then of the features.
+    """
     return np.stack([b11 + b22, b11, b12 - b22, b21 - b11, b22, b11 + b12, b21 + b22])
 
 
 @dataclass(frozen=True)
 class Strassen(Transformed):
+    """Seven products of halves. A tile is two pixels."""
+
+    ALGORITHM = "Strassen"
     KEEPS_ZEROS: ClassVar[bool] = True
     GROWTH: ClassVar[float] = 3 / 4 + 1 / 16  # of the weights: their sums, and their signs
 
@@ -68,13 +80,13 @@ class Strassen(Transformed):
         plain = pointwise and layer.groups == layer.source.strides[-1] == 1 and not layer.gate
         sizes = layer.channels, layer.features
         large = min(sizes) >= _LEAST_CHANNELS and layer.pixels >= _LEAST_PIXELS
-        if plain and large and math.gcd(*sizes) % 2 == 0 and dot == FLOAT and lanes_of(cpu) > 1:
+        if plain and large and math.gcd(*sizes) % 2 == 0 and dot is FLOAT and dot.lanes(cpu) > 1:
             for split in splits(cpu, dot, ceil_div(layer.pixels, 2), layer.features // 2):
-                yield Strassen(cpu, layer, *split)
+                yield Strassen(cpu, layer, **split)
 
     @staticmethod
     def objection(weights: np.ndarray) -> str | None:
-        """Every feature gets the noise of every channel, even of one that it should not see."""
+        # Every feature gets the noise of every channel, even of one that it should not see.
         matrix, features, channels = _balance(weights)
         # Where a whole feature or channel is zero, its scale removes the noise.
         if np.count_nonzero(matrix) < np.count_nonzero(features) * np.count_nonzero(channels):
@@ -99,8 +111,8 @@ class Strassen(Transformed):
 
     def transform_cycles(self, part: float) -> float:
         layer = self.layer
-        results = layer.features * part * (2 + layer.epilogue.term.cost)
-        return (8 * layer.channels + results) / self.tiling.lanes + 60
+        results = layer.features * part * (_GATHER_CYCLES + layer.epilogue.term.cost)
+        return (_SCATTER_CYCLES * layer.channels + results) / self.tiling.lanes + _TILE_CYCLES
 
     @property
     def description(self) -> str:
@@ -108,7 +120,7 @@ class Strassen(Transformed):
 
     @property
     def transformed_count(self) -> int:
-        """The features' scales and then the channels' come after the panels."""
+        # The features' scales and then the channels' come after the panels.
         return super().transformed_count + self.layer.features + self.layer.channels
 
     def _scales(self, io: Sequence[Pointer]) -> tuple[Pointer, Pointer]:
@@ -123,9 +135,8 @@ class Strassen(Transformed):
         matrix, *scales = _balance(weights)
         panels = []
         for first in range(0, len(matrix), 2 * self.tiling.width):
-            halves = matrix[first : first + 2 * self.tiling.width].reshape(
-                2, -1, 2, self.products.channels
-            )
+            features = matrix[first : first + 2 * self.tiling.width]
+            halves = features.reshape(2, -1, 2, self.products.channels)
             (b11, b12), (b21, b22) = halves.transpose(2, 0, 3, 1)
             panels.append(self.tiling.pack(_weight_sums(b11, b21, b12, b22)))
         return [*panels, *scales]
@@ -140,7 +151,7 @@ class Strassen(Transformed):
         return b.loop(b.min(2, self.layer.pixels - tile * 2), tile * 2)
 
     def transforms(self, b: Builder, io: Sequence[Pointer]) -> Transforms:
-        pixel_scales = b.scratch("float32", 2 * self.block)
+        pixel_scales = b.scratch(FLOAT32, 2 * self.block)
         return Transforms(
             partial(self._scatter, b, io, pixel_scales), partial(self._gather, b, io, pixel_scales)
         )
@@ -169,25 +180,20 @@ class Strassen(Transformed):
             ]
 
         # As integers, exponents compare the same way, and NaN is the largest.
-        largest = [
-            {
-                width: b.register(Value.of(0, "int32", width))
-                for width in {lanes, half % lanes or lanes}
-            }
-            for _ in rows
-        ]
+        widths = {lanes, half % lanes or lanes}
+        largest = [{width: b.register(Value.of(0, INT32, width)) for width in widths} for _ in rows]
         for channel, width in vectors(b, half, lanes):
             for values, so_far in zip(quarters(channel, width), largest):
-                low, high = (value.bitcast("int32") & _EXPONENT for value in values)
+                low, high = (value.bitcast(INT32) & _EXPONENT for value in values)
                 so_far[width].set(low.at_least(high).at_least(so_far[width]))
         exponents = [across_lanes(b, Value.at_least, list(parts.values())) for parts in largest]
         # The exponent of an infinity or a NaN, with no fraction, is infinity.
-        tile.alarm.store(tile.alarm.load() + exponents[0].at_least(exponents[1]).bitcast("float32"))
+        tile.alarm.store(tile.alarm.load() + exponents[0].at_least(exponents[1]).bitcast(FLOAT32))
         shrinks = []
         for i, exponent in enumerate(exponents):
-            scale = exponent.at_most(2 * _ONE - (1 << 23))
-            (pixel_scales + tile.place * 2 + i).store(scale.bitcast("float32"))
-            shrinks.append(b.keep((2 * _ONE - scale).bitcast("float32")))
+            scale = exponent.at_most(2 * _ONE - _EXPONENT_STEP)
+            (pixel_scales + tile.place * 2 + i).store(scale.bitcast(FLOAT32))
+            shrinks.append(b.keep((2 * _ONE - scale).bitcast(FLOAT32)))
         for channel, width in vectors(b, half, lanes):
             (a11, a12), (a21, a22) = (
                 [b.keep(value * shrink) for value in values]

@@ -14,8 +14,8 @@ from .base import ceil_div
 from .tir import Builder, IndexLike, Register
 
 
-class Limits(NamedTuple):
-    """Additions to one register."""
+class SumLimits(NamedTuple):
+    """The most additions to one register."""
 
     plain: int  # in a sum that needs no blocks
     block: int
@@ -23,18 +23,19 @@ class Limits(NamedTuple):
 
 # A mean's error is magnified when it is subtracted, so reductions have short blocks. A product's
 # totals fill the registers, and cost more to set aside; ResNet's deepest is 3 × 3 × 512.
-REDUCTION, PRODUCT = Limits(1024, 128), Limits(4608, 1024)
+REDUCTION = SumLimits(plain=1024, block=128)
+PRODUCT = SumLimits(plain=4608, block=1024)
 
 
 class Sum:
     """The loops in which each of `totals` gets `addends` additions."""
 
     def __init__(
-        self, b: Builder, totals: Sequence[Register], addends: int, limits: Limits = REDUCTION
+        self, b: Builder, totals: Sequence[Register], addends: int, limits: SumLimits = REDUCTION
     ) -> None:
         self.b, self.block = b, limits.block
         drifts = addends > limits.plain
-        self.totals = [total for total in totals if drifts and total.dtype == "float32"]
+        self.totals = [total for total in totals if drifts and total.dtype.is_float]
 
     def loops(self, extents: Sequence[int], each: int = 1) -> Iterator[list[IndexLike]]:
         """Like `Builder.loops`, for a body that adds `each` times."""

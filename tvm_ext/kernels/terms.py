@@ -1,19 +1,28 @@
 """Formulas that kernels evaluate for each element: fused chains, epilogues and reductions."""
 
 import hashlib
-import math
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
-from typing import Any, ClassVar, NamedTuple, Union
+from typing import ClassVar, NamedTuple, Union
 from weakref import WeakValueDictionary
 
 import numpy as np
 
+from ..dtypes import (
+    BFLOAT16,
+    BOOL,
+    FLOAT32,
+    INT32,
+    INT64,
+    DType,
+)
+from ..targets import Cpu
 from . import functions
 from .tir import Builder, Value, where
 
 TermLike = Union["Term", float]
+Literal = float | str | None  # a number, an operand's position, or a variable's name
 
 # Leaves: a number, the operand whose position is the literal, and the result of the kernel's own
 # loops. "load" may have one argument, an offset to add to the operand's address.
@@ -30,11 +39,13 @@ class Term:
     _interned: ClassVar[WeakValueDictionary[str, "Term"]] = WeakValueDictionary()
     op: str
     args: tuple["Term", ...]
-    dtype: str
-    literal: Any
+    dtype: DType
+    literal: Literal
     digest: str
 
-    def __new__(cls, op: str, args: Sequence["Term"], dtype: str, literal: Any = None) -> "Term":
+    def __new__(
+        cls, op: str, args: Sequence["Term"], dtype: DType, literal: Literal = None
+    ) -> "Term":
         digest = hashlib.sha256(repr((op, tuple(args), dtype, literal)).encode()).hexdigest()[:24]
         term = cls._interned.get(digest)
         if term is None:
@@ -47,20 +58,43 @@ class Term:
         return self.digest
 
     @staticmethod
-    def of(number: float, dtype: str = "float32") -> "Term":
-        exact = float(np.float32(number)) if dtype == "float32" else int(number)
-        return Term(CONST, (), dtype, exact)
+    def of(number: float, dtype: DType = FLOAT32) -> "Term":
+        return Term(CONST, (), dtype, dtype.nearest(number))
+
+    @staticmethod
+    def operand(position: int, dtype: DType, offset: "Term | None" = None) -> "Term":
+        """An element of one of the kernel's operands, `offset` elements from its usual place."""
+        return Term(LOAD, () if offset is None else (offset,), dtype, position)
+
+    @staticmethod
+    def result(dtype: DType, name: str | None = None) -> "Term":
+        """What the kernel's own loops have computed. `name` tells several of them apart."""
+        return Term(RESULT, (), dtype, name)
+
+    @property
+    def number(self) -> float:
+        """A constant's value."""
+        assert self.op == CONST and isinstance(self.literal, float | int)
+        return self.literal
+
+    @property
+    def position(self) -> int:
+        """Which operand a load reads."""
+        assert self.op == LOAD and isinstance(self.literal, int)
+        return self.literal
 
     def like(self, other: TermLike) -> "Term":
         return other if isinstance(other, Term) else Term.of(other, self.dtype)
 
-    def apply(self, op: str, *others: TermLike, dtype: str | None = None) -> "Term":
+    def apply(self, op: str, *others: TermLike, dtype: DType | None = None) -> "Term":
         return Term(op, (self, *map(self.like, others)), dtype or self.dtype)
 
-    def cast(self, dtype: str) -> "Term":
-        if self.op == CONST and self.dtype != "float32" and dtype in ("int32", "float32"):
-            return Term.of(np.array(self.literal, self.dtype).astype(dtype).item(), dtype)
-        return self if dtype == self.dtype else Term("cast", (self,), dtype)
+    def cast(self, dtype: DType) -> "Term":
+        if self.op == CONST and self.dtype is not FLOAT32 and dtype in (INT32, FLOAT32):
+            return Term.of(
+                np.array(self.number, self.dtype.numpy).astype(dtype.numpy).item(), dtype
+            )
+        return self if dtype is self.dtype else Term("cast", (self,), dtype)
 
     def choose(self, yes: "Term", no: TermLike) -> "Term":
         return Term("where", (self, yes, yes.like(no)), yes.dtype)
@@ -81,7 +115,7 @@ class Term:
         return self.apply("div", other)
 
     def __lt__(self, other: TermLike) -> "Term":
-        return self.apply("less", other, dtype="bool")
+        return self.apply("less", other, dtype=BOOL)
 
     def __gt__(self, other: TermLike) -> "Term":
         return self.like(other) < self
@@ -97,7 +131,8 @@ class Term:
             elif term not in seen:
                 seen.add(term)
                 stack.append((term, True))
-                stack += [] if stop(term) else [(arg, False) for arg in reversed(term.args)]
+                if not stop(term):
+                    stack += [(arg, False) for arg in reversed(term.args)]
 
     def of_operand(self, operand: "Term") -> "Term":
         """This formula of one variable, applied to `operand`."""
@@ -110,21 +145,27 @@ class Term:
 
     @cached_property
     def has_floats(self) -> bool:
-        return any(term.dtype.startswith("float") for term in self.walk())
+        return any(term.dtype.is_float for term in self.walk())
+
+    def lanes(self, cpu: Cpu) -> int:
+        """How many elements the processor evaluates this for at once."""
+        return cpu.lanes(FLOAT32 if self.has_floats else INT32)
 
     @cached_property
     def cost(self) -> int:
         """Roughly, vector instructions for one evaluation."""
-        return sum(OPS[term.op].cost if term.op in OPS else 0 for term in self.walk())
+        return sum(OPS[term.op].cost for term in self.walk() if term.op in OPS)
 
 
 class Op(NamedTuple):
+    """How one kind of term is emitted, and what it costs."""
+
     emit: Callable[..., Value]
     cost: int = 1
     reads_twice: bool = False
 
 
-def _operator(name: str, dtype: str | None = None, cost: int = 1) -> Op:
+def _operator(name: str, dtype: DType | None = None, cost: int = 1) -> Op:
     return Op(lambda b, first, *rest: first.apply(name, *rest, dtype=dtype), cost)
 
 
@@ -132,7 +173,7 @@ def _guarded(name: str, by_minus_one: Callable[[Value], Value]) -> Op:
     """Integer division that cannot trap: by 0 it acts as by 1, and by -1 it never overflows."""
 
     def emit(b: Builder, x: Value, y: Value) -> Value:
-        if x.dtype.startswith("uint"):
+        if x.dtype.is_unsigned:
             return x.apply(name, y.at_least(1))
         result = x.apply(name, where(y.equals(0) | y.equals(-1), y.like(1), y))
         return where(y.equals(-1), by_minus_one(x), result)
@@ -149,19 +190,19 @@ OPS: dict[str, Op] = {
     "remainder": _guarded("Mod", lambda x: x.like(0)),
     "max": Op(lambda b, x, y: x.at_least(y)),
     "min": Op(lambda b, x, y: x.at_most(y)),
-    "less": _operator("LT", "bool"),
-    "less_equal": _operator("LE", "bool"),
-    "equal": _operator("EQ", "bool"),
-    "isnan": Op(lambda b, x: (x.bitcast("int32") & 0x7FFFFFFF) > 0x7F800000),
+    "less": _operator("LT", BOOL),
+    "less_equal": _operator("LE", BOOL),
+    "equal": _operator("EQ", BOOL),
+    "isnan": Op(lambda b, x: (x.bitcast(INT32) & 0x7FFFFFFF) > 0x7F800000),
     "and": Op(lambda b, x, y: x & y),
     "or": Op(lambda b, x, y: x | y),
     "shift_left": _operator("shift_left"),
     "shift_right": _operator("shift_right"),
-    "multiply_high": Op(lambda b, x, y: (x.cast("int64") * y.cast("int64") >> 32).cast("int32"), 3),
+    "multiply_high": Op(lambda b, x, y: (x.cast(INT64) * y.cast(INT64) >> 32).cast(INT32), 3),
     "not": Op(lambda b, x: ~x),
     "where": Op(lambda b, condition, x, y: where(condition, x, y)),
     "sqrt": _operator("sqrt", cost=5),
-    "to_bfloat": Op(functions.to_bfloat, 5, reads_twice=True),
+    "to_bfloat": Op(lambda b, x: x.cast(BFLOAT16), 5, reads_twice=True),
     "round_small": Op(functions.round_small, 2),
     "round_to_integer": Op(functions.round_to_integer, 2),
     **{name: _operator(name) for name in ("abs", "floor", "ceil", "nearbyint")},
@@ -174,12 +215,11 @@ OPS: dict[str, Op] = {
 }
 
 
-def identity_of(reduction: str, dtype: str) -> float:
+def identity_of(reduction: str, dtype: DType) -> float:
+    """What a reduction's total starts from."""
     if reduction in ("sum", "product"):
         return int(reduction == "product")
-    if dtype == "float32":
-        return -math.inf if reduction == "largest" else math.inf
-    return int(np.iinfo(dtype).min if reduction == "largest" else np.iinfo(dtype).max)
+    return dtype.lowest if reduction == "largest" else dtype.highest
 
 
 def evaluate(
@@ -193,17 +233,19 @@ def evaluate(
     reads: Counter[Term] = Counter()
     for each in order:
         if each not in known:
-            reads.update(each.args * (2 if each.op in OPS and OPS[each.op].reads_twice else 1))
+            reads.update(each.args)
+            if each.op in OPS and OPS[each.op].reads_twice:
+                reads.update(each.args)
     values = dict(known)
     for each in order:
         if each in values:
             continue
         args = [values[arg] for arg in each.args]
         if each.op == CONST:
-            values[each] = Value.of(each.literal, each.dtype)
+            values[each] = Value.of(each.number, each.dtype)
             continue
         if each.op == LOAD:
-            value = load(each.literal, b.keep(args[0]) if args else None).cast(each.dtype)
+            value = load(each.position, b.keep(args[0]) if args else None).cast(each.dtype)
         elif each is term and each.op == "max" and each.args[1] is Term.of(0):
             value = functions.relu(b, b.keep(args[0]))
         elif each.op == "cast":

@@ -10,31 +10,31 @@ product does not. A task that meets such a number raises an alarm, and is then c
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import ClassVar, NamedTuple
+from typing import ClassVar, NamedTuple, TypedDict
 
 import numpy as np
 
+from ..dtypes import (
+    FLOAT32,
+    DType,
+)
 from ..targets import Cpu
 from . import cost
+from .access import Strided
 from .base import Blocks, ceil_div, share
 from .dot import FLOAT, Dot
-from .gemm import CACHE_LINE, Panel, Tap, Tiling, store_rows, strided_rows
+from .gemm import CACHE_LINE, DataRows, Panel, Products, Tap, Tiling, store_rows
 from .layer import WEIGHTS, LayerKernel
 from .redo import Redo, table_size, tables
 from .tir import Builder, IndexLike, Pointer, Value
-from .tir.value import size_of
 
-
-class Products(NamedTuple):
-    """So many products of [tiles, channels] by [channels, columns]."""
-
-    positions: int
-    tiles: int
-    channels: int
-    columns: int
+# Tiles in a block: sizes that fill register tiles, and larger ones that need no even split.
+_EVEN_BLOCKS, _LARGE_BLOCKS = (12, 18, 24, 36, 60), (36, 60, 100)
 
 
 class Tile(NamedTuple):
+    """One tile of pixels, and its rows in scratch memory."""
+
     number: IndexLike
     place: IndexLike  # in its block
     row: Pointer  # at position 0
@@ -43,23 +43,34 @@ class Tile(NamedTuple):
 
 
 class Transforms(NamedTuple):
+    """Emit the transform of a tile's data, and that of its products for one panel."""
+
     scatter: Callable[[Tile], None]
     gather: Callable[[Tile, Panel], None]
 
 
-def splits(cpu: Cpu, dot: Dot, tiles: int, columns: int) -> Iterator[tuple[Tiling, int, int, int]]:
-    """The register tiles, blocks, column parts and threads that are worth considering."""
-    counts = {ceil_div(tiles, size * cpu.threads) * cpu.threads for size in (12, 18, 24, 36, 60)}
-    counts |= {ceil_div(tiles, most) for most in (36, 60, 100)}
+class Split(TypedDict):
+    """The fields of a `LayerKernel` that divide its work."""
+
+    tiling: Tiling
+    block: int
+    column_parts: int
+    threads: int
+
+
+def splits(cpu: Cpu, dot: Dot, tiles: int, columns: int) -> Iterator[Split]:
+    """Those that are worth considering."""
+    counts = {ceil_div(tiles, size * cpu.threads) * cpu.threads for size in _EVEN_BLOCKS}
+    counts |= {ceil_div(tiles, most) for most in _LARGE_BLOCKS}
     for tiling in Tiling.options(cpu, dot, tiles, columns):
         for block in sorted({ceil_div(tiles, each) for each in counts}):
             for parts in sorted({1, cpu.threads}):
-                yield tiling, block, parts, cpu.threads
+                yield Split(tiling=tiling, block=block, column_parts=parts, threads=cpu.threads)
 
 
 @dataclass(frozen=True)
 class Transformed(LayerKernel):
-    """`block` counts tiles."""
+    """A layer as products of transformed operands. `block` counts tiles."""
 
     # Whether a result whose own inputs are all zero comes out as zero.
     KEEPS_ZEROS: ClassVar[bool] = False
@@ -77,12 +88,15 @@ class Transformed(LayerKernel):
         raise NotImplementedError
 
     def transform_cycles(self, part: float) -> float:
-        """For one tile, and this share of the columns."""
+        """Modelled time for both transforms of one tile, and this share of the columns."""
         raise NotImplementedError
 
     @property
     def weight_transform(self) -> np.ndarray:
-        """Positions by the weights that are mixed: [part of the features, of the channels, tap]."""
+        """A matrix of positions by the weights that are mixed.
+
+        Those are ordered by their part of the features, their part of the channels, and their tap.
+        """
         raise NotImplementedError
 
     def transform_weights(self, weights: np.ndarray) -> list[np.ndarray]:
@@ -107,13 +121,13 @@ class Transformed(LayerKernel):
         part = panels / self._panels
         slots = positions * self.block
         products = positions * tiling.cycles(self.block, columns, self._steps) * part
-        weights = self.transformed_count * size_of(dot.weight) * part
-        data = slots * channels * size_of(dot.data)
+        weights = self.transformed_count * dot.weight.size * part
+        data = slots * channels * dot.data.size
         memory = cost.weight_cycles(cpu, weights, weight_rate, tasks)
-        memory += cost.reread(cpu, data + slots * tiling.width * 4, panels)
+        memory += cost.reread(cpu, data + slots * tiling.width * dot.total.size, panels)
         task = cost.overlapped(products, memory) + cost.reread(cpu, data, 1)
         task += self.block * self.transform_cycles(part)
-        return tasks * task + cost.BARRIER_CYCLES * (self.workers > 1)
+        return tasks * task + cost.barrier(cpu, self.workers)
 
     @property
     def transformed_count(self) -> int:
@@ -129,7 +143,7 @@ class Transformed(LayerKernel):
 
     @property
     def _floats(self) -> bool:
-        return self.tiling.dot == FLOAT
+        return self.tiling.dot is FLOAT
 
     @property
     def _split(self) -> str:
@@ -156,30 +170,37 @@ class Transformed(LayerKernel):
     def _tasks(self) -> int:
         return self._blocks.count * self.column_parts
 
-    def _scratch(self, b: Builder, dtype: str, row: int) -> tuple[Pointer, int]:
-        """Positions are an odd number of cache lines apart, so that they fall in different sets."""
-        line = CACHE_LINE // size_of(dtype)
+    def _scratch(self, b: Builder, dtype: DType, row: int) -> Strided:
+        """Room for [position, tile] rows of this length.
+
+        Positions are an odd number of cache lines apart, so that they fall in different sets.
+        """
+        line = CACHE_LINE // dtype.size
         pitch = (ceil_div(self.block * row, line) | 1) * line
-        return b.scratch(dtype, self.products.positions * pitch), pitch
+        return Strided(b.scratch(dtype, self.products.positions * pitch), (pitch, row))
 
     def emit(self, b: Builder, io: Sequence[Pointer], worker: IndexLike, step: IndexLike) -> None:
         tiling, dot = self.tiling, self.tiling.dot
         dot.declare(b)
-        data, data_pitch = self._scratch(b, dot.data, self._depth)
-        results, pitch = self._scratch(b, dot.total, tiling.width)
-        alarms = b.scratch("float32", self._tasks * tiling.lanes)
+        data = self._scratch(b, dot.data, self._depth)
+        results = self._scratch(b, dot.total, tiling.width)
+        alarms = b.scratch(FLOAT32, self._tasks * tiling.lanes)
         scatter, gather = self.transforms(b, io)
+
+        def tiles(rows: Strided, first: IndexLike, alarm: Pointer) -> Iterator[Tile]:
+            for place in b.loop(self.block):
+                yield Tile(first + place, place, rows.at([0, place]), rows.strides[0], alarm)
+
         for task, first, panels in self._own_tasks(b, worker):
             alarm = alarms + task * tiling.lanes
             alarm.store(Value.of(1, lanes=tiling.lanes))
-            for place in b.loop(self.block):
-                scatter(Tile(first + place, place, data + place * self._depth, data_pitch, alarm))
+            for tile in tiles(data, first, alarm):
+                scatter(tile)
             for number in panels:
-                for panel in tiling.panel(b, number, self.products.columns):
-                    self._multiply(b, io, (data, data_pitch), panel, (results, pitch))
-                    for place in b.loop(self.block):
-                        row = results + place * tiling.width
-                        gather(Tile(first + place, place, row, pitch, alarm), panel)
+                for panel in tiling.panel_cases(b, number, self.products.columns):
+                    self._multiply(b, data, io[WEIGHTS], panel, results)
+                    for tile in tiles(results, first, alarm):
+                        gather(tile, panel)
         if self._floats:
             # In the same function, it would make LLVM spill the products' registers.
             with b.out_of_line(f"{self.name}_redo"):
@@ -192,31 +213,22 @@ class Transformed(LayerKernel):
         """Loop over a worker's tasks, each with its first tile and a loop over its panels."""
         for task in share(b, self._tasks, worker, self.workers):
             part, block = b.unravel(task, [self.column_parts, self._blocks.count])
-            yield (
-                task,
-                self._blocks.start(b, block),
-                share(b, self._panels, part, self.column_parts),
-            )
+            first = self._blocks.start(b, block)
+            yield task, first, share(b, self._panels, part, self.column_parts)
 
     def _multiply(
-        self,
-        b: Builder,
-        io: Sequence[Pointer],
-        source: tuple[Pointer, int],
-        panel: Panel,
-        target: tuple[Pointer, int],
+        self, b: Builder, data: Strided, weights: Pointer, panel: Panel, results: Strided
     ) -> None:
+        """One product at each position, for one panel."""
         tiling, positions, depth = self.tiling, self.products.positions, self._depth
         width = panel.vectors * tiling.lanes
+        taps = [Tap(self._steps, tiling.dot.depth)]
         for position in b.loop(positions):
-            data, results = (first + position * pitch for first, pitch in (source, target))
             tiling.sweep(
                 b,
-                (self.block, strided_rows(data, depth)),
-                [Tap(self._steps, tiling.dot.depth)],
+                DataRows.strided(self.block, data.at([position]), depth, taps),
                 Panel(0, panel.vectors, width),
-                io[WEIGHTS] + (panel.first * positions + position * width) * depth,
-                None,
-                True,
-                store_rows(results, tiling.width),
+                weights=weights + (panel.first * positions + position * width) * depth,
+                finish=store_rows(results.at([position]), tiling.width),
+                prefetch=True,
             )

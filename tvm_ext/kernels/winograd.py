@@ -9,28 +9,42 @@ import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache, cached_property, partial
+from typing import NamedTuple
 
 import numpy as np
 
+from ..dtypes import (
+    INT16,
+)
 from ..targets import Cpu
-from .access import fill, vectors
-from .base import ceil_div
+from .access import Strided, fill, vectors
+from .base import Choice, ceil_div
 from .dot import FLOAT, Dot
 from .epilogue import Result, apply
-from .gemm import CACHE_LINE, Panel
+from .gemm import CACHE_LINE, Panel, Products
 from .layer import BIAS, Layer
 from .tir import Builder, IndexLike, Pointer, Value, where
-from .tir.value import size_of
-from .transformed import Products, Tile, Transformed, Transforms, splits
+from .transformed import Tile, Transformed, Transforms, splits
 
 # Interpolation points besides 0 and infinity. Points near 1 keep the rounding error small.
 _POINTS = {2: (1, -1), 3: (1, -1, 2), 4: (0.625, -0.625, 1.5, -1.5), 5: (1, -1, 0.5, -0.5, 2)}
 _LEAST_CHANNELS = 16
+# Integer weights are scaled up by 2 to this power, so that their transform has no fractions.
+_INTEGER_SHIFT = 2
+_LARGEST_INTEGER_TERM = 2**_INTEGER_SHIFT * 9 * 255 * 255  # that one channel adds to a total
+# Modelled cycles for a vector at one position, in a tile whose sides add up to `_USUAL_SIDES`.
+_SCATTER_CYCLES, _GATHER_CYCLES, _USUAL_SIDES = 3.5, 3, 8
+
+
+class _Matrices(NamedTuple):
+    data: np.ndarray
+    weights: np.ndarray
+    products: np.ndarray
 
 
 @cache
-def _matrices(outputs: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The transforms of the data, the weights and the products, by Toom and Cook's construction."""
+def _matrices(outputs: int) -> _Matrices:
+    """The three transforms along one axis, by Toom and Cook's construction."""
     points = np.array([0, *_POINTS[outputs]], float)
     others = [np.delete(points, i) for i in range(len(points))]
     data = np.array([[*np.poly(rest)[::-1], 0] for rest in others] + [np.poly(points)[::-1]])
@@ -39,21 +53,30 @@ def _matrices(outputs: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     def powers(count: int) -> np.ndarray:
         return np.vstack([np.vander(points, count, increasing=True), np.eye(count)[-1]])
 
-    return data, powers(3) / np.append(scales, 1)[:, None], powers(outputs).T
+    return _Matrices(data, powers(3) / np.append(scales, 1)[:, None], powers(outputs).T)
 
 
 def _combine(b: Builder, row: Sequence[float], values: Sequence[Value]) -> Value:
+    """Σ coefficient × value, with no multiplication by 0 or ±1."""
     terms = sorted(((c, v) for c, v in zip(row, values) if c), key=lambda term: term[0] != 1)
     (first, total), *rest = terms
     total = total if first == 1 else total * first
     for c, value in rest:
-        total = total + value if c == 1 else total - value if c == -1 else value * c + total
+        if c == 1:
+            total = total + value
+        elif c == -1:
+            total = total - value
+        else:
+            total = value * c + total
     return b.keep(total)
 
 
 def _transform_data(b: Builder, outputs: int, values: Sequence[Value]) -> list[Value]:
-    """Rows for the points p and -p differ only in the signs of alternate columns."""
-    matrix = _matrices(outputs)[0]
+    """One axis of the data's transform.
+
+    Rows for the points p and -p differ only in the signs of alternate columns.
+    """
+    matrix = _matrices(outputs).data
     results: list[Value] = []
     signs = (-1.0) ** (np.arange(len(matrix)) + len(matrix))
     while len(results) < len(matrix):
@@ -67,8 +90,11 @@ def _transform_data(b: Builder, outputs: int, values: Sequence[Value]) -> list[V
 
 
 def _transform_products(b: Builder, outputs: int, values: Sequence[Value]) -> list[Value]:
-    """Even powers see the sum of the products at p and -p, and odd powers their difference."""
-    matrix = _matrices(outputs)[2].copy()
+    """One axis of the products' transform.
+
+    Even powers see the sum of the products at p and -p, and odd powers their difference.
+    """
+    matrix = _matrices(outputs).products.copy()
     even, odd = list(values), list(values)
     for i in range(1, len(_POINTS[outputs]), 2):
         even[i], odd[i] = b.keep(values[i] + values[i + 1]), b.keep(values[i] - values[i + 1])
@@ -83,7 +109,11 @@ def _grid(layer: Layer, height: int, width: int) -> list[int]:
 
 @dataclass(frozen=True)
 class Winograd(Transformed):
-    height: int  # of a tile of outputs
+    """Minimal filtering, in tiles of `height` × `width` outputs."""
+
+    ALGORITHM = "Winograd"
+
+    height: int
     width: int
 
     @staticmethod
@@ -92,16 +122,20 @@ class Winograd(Transformed):
         wide = min(layer.channels, layer.features) >= _LEAST_CHANNELS
         if not (plain and wide and len(layer.axes) == 2 and layer.groups == 1) or layer.gate:
             return
-        if dot == FLOAT:
+        if dot is FLOAT:
             sizes = [(m, n) for m in _POINTS for n in _POINTS if m <= n]
-        elif dot.data == dot.weight == "int16" and 4 * 9 * 255 * 255 * layer.channels < 2**31:
+        elif dot.data is dot.weight is INT16 and _LARGEST_INTEGER_TERM * layer.channels < 2**31:
             sizes = [(2, 2)]
         else:
             return
         for m, n in sizes:
             tiles = math.prod(_grid(layer, m, n))
             for split in splits(cpu, dot, tiles, layer.features):
-                yield Winograd(cpu, layer, *split, m, n)
+                yield Winograd(cpu, layer, height=m, width=n, **split)
+
+    @property
+    def choice(self) -> Choice:
+        return super().choice | {"height": self.height, "width": self.width}
 
     @cached_property
     def products(self) -> Products:
@@ -109,14 +143,15 @@ class Winograd(Transformed):
         return Products(positions, math.prod(self._grid), self.layer.channels, self.layer.features)
 
     def transform_cycles(self, part: float) -> float:
-        each = 3.5 * self._steps + 3 * self.layer.features * part
+        each = _SCATTER_CYCLES * self._steps + _GATHER_CYCLES * self.layer.features * part
         # Each position of a larger tile is a sum of more terms.
-        each *= max(1, (self.height + self.width) / 8)
+        each *= max(1, (self.height + self.width) / _USUAL_SIDES)
         return self.products.positions * each / self.tiling.lanes
 
     @property
     def weight_transform(self) -> np.ndarray:
-        return np.kron(_matrices(self.height)[1], _matrices(self.width)[1]) * self._gain
+        transform = np.kron(_matrices(self.height).weights, _matrices(self.width).weights)
+        return transform if self._floats else transform * 2**_INTEGER_SHIFT
 
     def transform_weights(self, weights: np.ndarray) -> list[np.ndarray]:
         transform = self.weight_transform
@@ -142,11 +177,6 @@ class Winograd(Transformed):
         return f"winograd {self.layer} [{self.height}x{self.width}, {self._split}]"
 
     @property
-    def _gain(self) -> int:
-        """Integer weights are scaled up so that their transform has no fractions."""
-        return 1 if self.tiling.dot == FLOAT else 4
-
-    @property
     def _grid(self) -> list[int]:
         return _grid(self.layer, self.height, self.width)
 
@@ -160,13 +190,14 @@ class Winograd(Transformed):
 
     def _scatter(self, b: Builder, io: Sequence[Pointer], half_done: Pointer, tile: Tile) -> None:
         """Transform one tile's input: along its rows, then down its columns."""
-        layer, (rows, columns), data, pitch = self.layer, self.layer.axes, tile.row, tile.pitch
-        lanes = self.tiling.lanes * 4 // size_of(data.dtype)
+        layer, lanes = self.layer, self.tiling.data_lanes
+        rows, columns = layer.axes
         image, y, x = b.unravel(tile.number, self._grid)
         top, left = y * self.height - rows.before, x * self.width - columns.before
         span, stride = self.width + 2, layer.source.strides[-1]
-        slot = layer.channels + CACHE_LINE // size_of(data.dtype)
+        slot = layer.channels + CACHE_LINE // tile.row.dtype.size
         last_left = (self._grid[2] - 1) * self.width - columns.before
+        # Each column to read, and whether it is inside the image if that is not certain.
         reads: list[tuple[IndexLike, Value | None]] = []
         for j in range(span):
             if j >= columns.before and last_left + j < columns.size:
@@ -187,7 +218,7 @@ class Winograd(Transformed):
                     (half_done + (i * span + j) * slot + channel).store(value)
         for count, start in ((begin, 0), (self.height + 2 - end, end)):
             for i in b.loop(count, start):
-                fill(b, [span * slot], (half_done + i * (span * slot), [1]), 0, lanes)
+                fill(b, [span * slot], Strided(half_done + i * (span * slot), [1]), 0, lanes=lanes)
         for across in b.loop(span):
             for channel, width in vectors(b, layer.channels, lanes):
                 at = half_done + across * slot + channel
@@ -195,7 +226,7 @@ class Winograd(Transformed):
                     b.keep((at + i * span * slot).load(width)) for i in range(self.height + 2)
                 ]
                 for i, value in enumerate(_transform_data(b, self.height, values)):
-                    (data + (i * span + across) * pitch + channel).store(value)
+                    (tile.row + (i * span + across) * tile.pitch + channel).store(value)
 
     def _gather(
         self, b: Builder, io: Sequence[Pointer], half_back: Pointer, tile: Tile, panel: Panel
@@ -216,6 +247,7 @@ class Winograd(Transformed):
                     (half_back + (i * span + across) * tiling.width + offset).store(value)
         widths = {min(tiling.lanes, panel.width), panel.width % tiling.lanes or tiling.lanes}
         alarms = {width: b.register(Value.of(1), width) for width in widths if self._floats}
+        # The last tile of a row has only so many columns.
         always = (columns.output - 1) % self.width + 1
         for down in b.loop(b.min(self.height, rows.output - top)):
             for column, width in vectors(b, panel.width, tiling.lanes):
@@ -227,7 +259,7 @@ class Winograd(Transformed):
                     Result(
                         epilogue.at(io, [image, top + down, left + j]),
                         channel,
-                        b.keep((value if self._gain == 1 else value >> 2) + bias),
+                        b.keep((value if self._floats else value >> _INTEGER_SHIFT) + bias),
                     )
                     for j, value in enumerate(_transform_products(b, self.width, values))
                 ]
@@ -238,7 +270,8 @@ class Winograd(Transformed):
                     alarm = alarms[width]
                     alarm.set(last * last + (first * first + alarm))
                 epilogue.write(b, results[:always])
-                for _ in b.when(x, self._grid[2] - 1) if results[always:] else []:
-                    epilogue.write(b, results[always:])
+                if results[always:] and self._grid[2] > 1:
+                    with b.if_(b.less(x, self._grid[2] - 1)):
+                        epilogue.write(b, results[always:])
         for width, alarm in alarms.items():
             tile.alarm.store(tile.alarm.load(width) + alarm)

@@ -26,17 +26,6 @@ class Contents:
     sections: Mapping[str, memoryview]
 
 
-def also_unpacked(init):  # type: ignore[no-untyped-def]
-    """Lets a constructor take a manifest's four fields in place of the manifest."""
-
-    def either(self, *given, **named):  # type: ignore[no-untyped-def]
-        if isinstance(given[0], Cpu):
-            given = (Manifest(*given[:4]), *given[4:])
-        init(self, *given, **named)
-
-    return either
-
-
 class Model(ABC):
     """A compiled model. `run` may be called from several threads at once."""
 

@@ -16,7 +16,7 @@ import numpy as np
 from ..errors import TvmExtError
 from ..system.files import PathLike
 from . import memory
-from .base import Contents, Feeds, Model, also_unpacked, require_runs_here
+from .base import Contents, Feeds, Model, require_runs_here
 from .manifest import Manifest
 from .native import headers
 from .native.link import Code, link_shared
@@ -46,7 +46,6 @@ class StaticModel(Model):
 
     kind = "static"
 
-    @also_unpacked
     def __init__(
         self, manifest: Manifest, code: Code, weights: np.ndarray, shared: bytes | None = None
     ) -> None:

@@ -6,7 +6,6 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
-import numpy as np
 import onnx
 import onnx_ir as ir
 
@@ -66,9 +65,3 @@ def _as_our_error() -> Iterator[None]:
     except Exception as error:  # ONNX Runtime's errors share no base class.
         cause = " ".join(str(error).split())
         raise TvmExtError(f"ONNX Runtime cannot run the model: {cause}") from error
-
-
-def seeded_inputs(model: ir.Model | onnx_file.Source, seed: int = 0) -> dict[str, np.ndarray]:
-    from .samples import seeded_inputs
-
-    return seeded_inputs(model, seed)

@@ -50,9 +50,9 @@ def lstm_with_head(name, steps=5):
 
 
 def in_openvino(model, feeds):
-    from tvm_ext.bench.peers import import_openvino
+    from tvm_ext.bench.engines.openvino import openvino
 
-    core = import_openvino().Core()
+    core = openvino.Core()
     settings = {"INFERENCE_PRECISION_HINT": "f32", "INFERENCE_NUM_THREADS": 1}
     compiled = core.compile_model(core.read_model(model.SerializeToString()), "CPU", settings)
     return list(compiled(feeds).to_tuple())

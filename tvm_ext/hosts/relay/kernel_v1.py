@@ -17,11 +17,11 @@ from tvm import tir
 
 from ...codegen.embedded import embed_on
 from ...codegen.program import plan
+from ...dtypes import DType
 from ...graph.kernel_call import KERNEL_DOMAIN, KERNEL_OP
 from ...kernels.base import CFunction, Kernel
-from ...kernels.selection.lowering import flat_value
+from ...kernels.selection.values import flat_value
 from ...kernels.tir import compat
-from ...kernels.tir.value import size_of
 from ...targets import Cpu, retarget
 
 
@@ -62,7 +62,7 @@ class _SavedKernel(Kernel):
         scratch_bytes = []
         while isinstance(body, tir.Allocate) and body.buffer_var.name.startswith("scratch"):
             buffers.append(tir.decl_buffer(body.extents, body.dtype, data=body.buffer_var))
-            scratch_bytes.append(int(body.extents[0]) * size_of(str(body.dtype)))
+            scratch_bytes.append(int(body.extents[0]) * DType.of(str(body.dtype)).size)
             body = body.body
         scalars = [tir.Var(name, self.cpu.isa.index_type.name) for name in ("worker", "step")]
         for scalar, kind in zip(scalars, (tir.ForKind.PARALLEL, tir.ForKind.SERIAL)):
@@ -77,7 +77,7 @@ def upgraded(function: tir.PrimFunc, input_count: int, cpu: Cpu) -> tir.PrimFunc
     kernel = _SavedKernel(cpu, function)
     buffers = compat.buffers_of(function)
     cpu = replace(cpu, threads=kernel.workers)
-    values = [flat_value(str(buffer.dtype), int(buffer.shape[0])) for buffer in buffers]
+    values = [flat_value(DType.of(str(buffer.dtype)), int(buffer.shape[0])) for buffer in buffers]
     inputs, outputs = values[:input_count], values[input_count:]
     node = ir.Node(KERNEL_DOMAIN, KERNEL_OP, inputs, outputs=outputs)
     node.meta["kernel"] = kernel

@@ -16,9 +16,9 @@ from ...graph import (
     sole_consumer,
     static_shape,
 )
-from ...graph.padding import explicit_pads
-from ...graph.query import ints_of, is_constant, operand, optional_operand
-from ..window import WIDEST_WINDOW
+from ...graph.ops import Reduce, Window, epsilon_of
+from ...graph.query import is_constant, operand, optional_operand
+from ..window.slide import WIDEST_WINDOW
 from .phases import interleave_phases
 
 
@@ -30,7 +30,7 @@ def normalize_groups(node: ir.Node, edit: Editor) -> None:
         return
     groups = attribute(node, "num_groups")
     x = edit.reshape(operand(node, 0), [shape[0], groups, shape[1] // groups, *shape[2:]])
-    one, epsilon = np.ones(1, dtype_of(x)), attribute(node, "epsilon", 1e-5)
+    one, epsilon = np.ones(1, dtype_of(x)), epsilon_of(node)
     y = edit.op("LayerNormalization", x, one, axis=2, epsilon=epsilon)
     layout = [groups, sizes[0] // groups, *[1] * (len(shape) - 2)]
     scale, bias = (edit.reshape(operand(node, index), layout) for index in (1, 2))
@@ -60,16 +60,14 @@ def keep_axes_of_groups(node: ir.Node, edit: Editor) -> None:
 def average_blocks(node: ir.Node, edit: Editor) -> None:
     """AveragePool whose windows tile the input  →  ReduceMean, if the window kernel declines it"""
     before, after = static_shape(node.inputs[0]), static_shape(node.outputs[0])
-    window, pads = attribute(node, "kernel_shape"), explicit_pads(node)
-    if not before or not after or (len(window) <= 2 and window[-1] <= WIDEST_WINDOW):
+    window = Window.of(node)
+    if not before or not after or (window.rank <= 2 and window.kernel[-1] <= WIDEST_WINDOW):
         return
-    strides, dilations = (
-        attribute(node, name, [1] * len(window)) for name in ("strides", "dilations")
-    )
-    axes = zip(before[2:], after[2:], window, strides)
+    axes = zip(before[2:], after[2:], window.kernel, window.strides)
     tiles = all(size == count * k and (count == 1 or step == k) for size, count, k, step in axes)
-    if tiles and pads is not None and not any(pads) and set(dilations) == {1} and 0 not in before:
-        blocks = [size for pair in zip(after[2:], window) for size in pair]
+    unpadded = window.pads is not None and not any(window.pads)
+    if tiles and unpadded and not window.is_dilated and 0 not in before:
+        blocks = [size for pair in zip(after[2:], window.kernel) for size in pair]
         x = edit.reshape(operand(node, 0), [*before[:2], *blocks])
         inner = np.arange(3, 2 + len(blocks), 2, dtype=np.int64)
         edit.replace(node, edit.op("ReduceMean", x, inner, keepdims=0))
@@ -97,17 +95,14 @@ def center_variance(node: ir.Node, edit: Editor) -> None:
     mean = producer(_squared(node.inputs[1]), "ReduceMean")
     if power is None or mean is None or _squared(power.inputs[0]) is not mean.inputs[0]:
         return
-    x, axes, keeps = operand(mean, 0), ints_of(mean, "axes", 1), attribute(mean, "keepdims", 1)
-    alike = axes == ints_of(power, "axes", 1) and keeps == attribute(power, "keepdims", 1)
-    idle = any(attribute(each, "noop_with_empty_axes", 0) for each in (mean, power))
-    same_shape = node.outputs[0].shape == power.outputs[0].shape
-    if (
-        axes is None
-        or idle
-        or not (alike and same_shape and x.dtype and x.dtype.is_floating_point())
+    x, reduce = operand(mean, 0), Reduce.of(mean)
+    if reduce != Reduce.of(power) or reduce.stated_axes is None or reduce.is_idle:
+        return
+    if node.outputs[0].shape != power.outputs[0].shape or not (
+        x.dtype and x.dtype.is_floating_point()
     ):
         return
-    center = mean.outputs[0] if keeps else edit.like(mean, *mean.inputs, keepdims=1)
+    center = mean.outputs[0] if reduce.keepdims else edit.like(mean, *mean.inputs, keepdims=1)
     centered = edit.op("Sub", x, center)
     edit.replace(node, edit.like(power, edit.op("Mul", centered, centered), *power.inputs[1:]))
 
@@ -125,8 +120,11 @@ def spell_out_quantization(node: ir.Node, edit: Editor) -> None:
     operands = [x, edit.op("DequantizeLinear", *node.inputs[3:6], axis=0 if convolves else -1)]
     if (bias := optional_operand(node, 8)) is not None:
         first, second = constant(node.inputs[1]), constant(node.inputs[4])
-        fixed = first is not None and second is not None
-        scale = first * second if fixed else edit.op("Mul", node.inputs[1], node.inputs[4])  # type: ignore[operator]
+        scale: ir.Value | np.ndarray
+        if first is not None and second is not None:
+            scale = first * second
+        else:
+            scale = edit.op("Mul", node.inputs[1], node.inputs[4])
         operands.append(edit.op("DequantizeLinear", bias, scale, axis=0))
     y = edit.op("Conv" if convolves else "MatMul", *operands, **node.attributes)
     edit.replace(node, edit.op("QuantizeLinear", y, *node.inputs[6:8]))

@@ -1,57 +1,39 @@
 """ConvTranspose as ordinary convolutions.
 
-Along each axis, tap j carries x[i] to position i × stride + j × dilation. Write that position as
-q × stride + phase. Each phase is then a convolution over q with some of the taps, and a tap's lag
-is q - i. No tap is filled in with zero, which would cost time and turn an infinity into NaN.
+Each `Phase` of the output is a convolution with some of the taps. No tap is filled in with zero,
+which would cost time and turn an infinity into NaN.
 """
 
 import itertools
 import math
 from collections.abc import Sequence
-from typing import Any, NamedTuple
 
 import numpy as np
 import onnx_ir as ir
 
-from ...graph import Editor, attribute, dtype_of, rule, static_shape
-from ...graph.padding import explicit_pads
+from ...graph import Editor, dtype_of, rule, static_shape
+from ...graph.ops import Phase, Window
 from ...graph.query import operand, optional_operand
-from .lowering import shape_of
-from .numbers import Fixed
-
-
-class _Phase(NamedTuple):
-    """Of one axis. The taps are in the order of the inputs that they read."""
-
-    taps: list[int]
-    lags: list[int]
-
-
-def _phases(kernel: int, stride: int, dilation: int) -> list[_Phase]:
-    phases = [_Phase([], []) for _ in range(stride)]
-    for tap in reversed(range(kernel)):
-        lag, phase = divmod(tap * dilation, stride)
-        phases[phase].taps.append(tap)
-        phases[phase].lags.append(lag)
-    return phases
+from .quantized import FixedTensor
+from .values import shape_of
 
 
 @rule("ConvTranspose")
 def interleave_phases(node: ir.Node, edit: Editor) -> None:
     """ConvTranspose  →  Convs with a set of channels for each output phase, then a shuffle"""
     before, after = static_shape(node.inputs[0]), static_shape(node.outputs[0])
-    fixed, given = Fixed.of(node.inputs[1]), optional_operand(node, 2)
-    bias, pads, dtype = Fixed.of(given), explicit_pads(node), dtype_of(node.inputs[0])
-    known = before and after and fixed and pads is not None and (bias or given is None)
-    if not (known and dtype in (np.float32, np.float16)) or min(pads or [0]) < 0:
+    fixed, given = FixedTensor.of(node.inputs[1]), optional_operand(node, 2)
+    bias, dtype, window = FixedTensor.of(given), dtype_of(node.inputs[0]), Window.of(node)
+    if not (before and after and fixed and (bias or given is None)):
         return
-    assert before and after and fixed and pads is not None
-    rank, groups = len(before) - 2, attribute(node, "group", 1)
-    strides, dilations = (attribute(node, name, [1] * rank) for name in ("strides", "dilations"))
-    window, features = fixed.data.shape[2:], after[1] // groups
-    weights = fixed.real.astype(dtype).reshape(groups, -1, features, *window).swapaxes(1, 2)
+    pads = window.pads
+    if pads is None or min(pads) < 0 or dtype not in (np.float32, np.float16):
+        return
+    rank, groups, strides = window.rank, window.group, window.strides
+    features = after[1] // groups
+    weights = fixed.real.astype(dtype).reshape(groups, -1, features, *window.kernel).swapaxes(1, 2)
     offsets = bias.real.astype(dtype).reshape(groups, features) if bias else None
-    axes = list(map(_phases, window, strides, dilations))
+    axes = window.phases
     # Long enough for the output, and for no phase to need negative padding.
     sizes = [
         max(-(-(pad + size) // stride), *(old + min(phase.lags, default=0) for phase in phases))
@@ -59,7 +41,8 @@ def interleave_phases(node: ir.Node, edit: Editor) -> None:
     ]
     runs = itertools.groupby(itertools.product(*axes), lambda each: [axis.lags for axis in each])
     parts = [
-        _convolve(edit, operand(node, 0), weights, offsets, list(run), sizes) for _, run in runs
+        _convolve(edit, operand(node, 0), list(run), weights=weights, bias=offsets, sizes=sizes)
+        for _, run in runs
     ]
     if len(parts) > 1 and groups > 1:
         parts = [edit.reshape(part, [before[0] * groups, -1, *sizes]) for part in parts]
@@ -75,9 +58,10 @@ def interleave_phases(node: ir.Node, edit: Editor) -> None:
 def _convolve(
     edit: Editor,
     x: ir.Value,
+    run: Sequence[Sequence[Phase]],
+    *,
     weights: np.ndarray,
     bias: np.ndarray | None,
-    run: Sequence[Sequence[_Phase]],
     sizes: Sequence[int],
 ) -> ir.Value:
     """Phases with the same lags, as channels [group, phase, feature].
@@ -93,7 +77,8 @@ def _convolve(
         offsets = np.zeros(count, weights.dtype) if offsets is None else offsets
         column = offsets.reshape(count, *[1] * len(sizes))
         return edit.op("Expand", column, np.array([batch, count, *sizes], np.int64))
-    places: list[Any] = [(..., *np.ix_(*(axis.taps for axis in phase))) for phase in run]
+    whole = range(groups), range(features), range(channels)
+    places = [np.ix_(*whole, *(axis.taps for axis in phase)) for phase in run]
     filters = np.stack([weights[each] for each in places], 1).reshape(count, channels, *window)
     begins = [each[0] for each in lags]
     ends = [new - old - each[-1] for new, old, each in zip(sizes, old_sizes, lags)]

@@ -4,13 +4,18 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
+import numpy as np
 import onnx_ir as ir
 
+from ...dtypes import DType
 from ..access import dense_strides, merge_axes
+from .values import declared_type, flat_constant, flat_value
 
 
 @dataclass(frozen=True)
 class View:
+    """A tensor whose element `(i, j, ...)` is `buffer[offset + i * strides[0] + ...]`."""
+
     buffer: ir.Value
     shape: tuple[int, ...]
     strides: tuple[int, ...]
@@ -20,33 +25,46 @@ class View:
     def dense(buffer: ir.Value, shape: Sequence[int], order: Sequence[int] | None = None) -> "View":
         return View(buffer, tuple(shape), dense_strides(shape, order))
 
+    @staticmethod
+    def new(dtype: DType, shape: Sequence[int], order: Sequence[int] | None = None) -> "View":
+        """All of a new buffer, with its axes in `order`, outermost first."""
+        return View.dense(flat_value(dtype, math.prod(shape)), shape, order)
+
+    @staticmethod
+    def constant(data: np.ndarray) -> "View":
+        return View.dense(flat_constant(data), data.shape)
+
     @property
-    def dtype(self) -> str:
-        assert self.buffer.dtype is not None
-        return self.buffer.dtype.numpy().name
+    def dtype(self) -> DType:
+        return declared_type(self.buffer)
 
     @property
     def size(self) -> int:
         return math.prod(self.shape)
 
     @property
+    def distinct_elements(self) -> int:
+        """Its size, without the repeats of broadcasting."""
+        return math.prod(size for size, stride in zip(self.shape, self.strides) if stride)
+
+    @property
     def order(self) -> list[int]:
         """The axes as they lie in memory, outermost first. Those with no stride go outside."""
 
         def distance(axis: int) -> float:
-            return (
-                abs(self.strides[axis]) if self.shape[axis] > 1 and self.strides[axis] else math.inf
-            )
+            moves = self.shape[axis] > 1 and self.strides[axis] != 0
+            return abs(self.strides[axis]) if moves else math.inf
 
         return sorted(range(len(self.shape)), key=lambda axis: -distance(axis))
 
     @property
     def is_row_major(self) -> bool:
-        return self.offset == 0 and merge_axes(self.shape, [self.strides])[1][0] in ([], [1])
+        _, (steps,) = merge_axes(self.shape, [self.strides])
+        return self.offset == 0 and steps in ([], [1])
 
     def transpose(self, perm: Sequence[int]) -> "View":
-        shape, strides = (tuple(each[axis] for axis in perm) for each in (self.shape, self.strides))
-        return replace(self, shape=shape, strides=strides)
+        shape = tuple(self.shape[axis] for axis in perm)
+        return replace(self, shape=shape, strides=tuple(self.strides[axis] for axis in perm))
 
     def move_last(self, axis: int) -> "View":
         axis %= len(self.shape)
@@ -54,9 +72,8 @@ class View:
 
     def broadcast(self, shape: Sequence[int]) -> "View":
         strides = [0 if size == 1 else stride for size, stride in zip(self.shape, self.strides)]
-        return replace(
-            self, shape=tuple(shape), strides=(*[0] * (len(shape) - len(strides)), *strides)
-        )
+        new_axes = [0] * (len(shape) - len(strides))
+        return replace(self, shape=tuple(shape), strides=(*new_axes, *strides))
 
     def slice(self, axis: int, positions: range) -> "View":
         shape, strides = list(self.shape), list(self.strides)
@@ -65,21 +82,24 @@ class View:
         return View(self.buffer, tuple(shape), tuple(strides), offset)
 
     def try_reshape(self, shape: Sequence[int]) -> "View | None":
-        """None if strides cannot express it."""
+        """The same elements in another shape, or None if strides cannot express it."""
         runs, (steps,) = merge_axes(self.shape, [self.strides])
         strides: list[int] = []
         for size in reversed(shape):
-            if size > 1 and runs[-1] % size:
+            if size <= 1:
+                strides.append(0)
+                continue
+            if runs[-1] % size:
                 return None
-            strides.append(steps[-1] if size > 1 else 0)
-            if size > 1:
-                runs[-1], steps[-1] = runs[-1] // size, steps[-1] * size
-                if runs[-1] == 1:
-                    del runs[-1], steps[-1]
+            strides.append(steps[-1])
+            runs[-1] //= size
+            steps[-1] *= size
+            if runs[-1] == 1:
+                del runs[-1], steps[-1]
         return replace(self, shape=tuple(shape), strides=tuple(reversed(strides)))
 
     def reshape(self, shape: Sequence[int]) -> "View":
-        """For changes that always work, such as adding unit axes or splitting one."""
+        """`try_reshape`, for changes that always work, like adding unit axes or splitting one."""
         reshaped = self.try_reshape(shape)
         assert reshaped is not None, f"{self} cannot become {shape}"
         return reshaped

@@ -2,52 +2,59 @@
 
 import importlib
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, TypeAlias
 
 from ...system.installed import HAS_TIRX, tvm
+from ...targets.cpu import TvmTarget
 
 _TIR_PREFIX = "tirx" if HAS_TIRX else "tir"
-tir: Any = importlib.import_module(f"tvm.{_TIR_PREFIX}")
+tir = importlib.import_module(f"tvm.{_TIR_PREFIX}")
+
+# TIR's nodes. Their classes differ between the two TVMs, in name and in module.
+Expr: TypeAlias = Any
+Stmt: TypeAlias = Any
+Buffer: TypeAlias = Any
+PrimFunc: TypeAlias = Any
 
 
-def buffer(name: str, dtype: str, shape: Sequence[int]) -> Any:
+def buffer(name: str, dtype: str, shape: Sequence[int]) -> Buffer:
     if HAS_TIRX:
         return tir.decl_buffer(tuple(shape), dtype, name, layout=None)
     return tir.decl_buffer(tuple(shape), dtype, name)
 
 
-def flat_buffer(name: str, dtype: str, size: int) -> Any:
+def flat_buffer(name: str, dtype: str, size: int) -> Buffer:
     return buffer(name, dtype, [size])
 
 
-def string(text: str) -> Any:
+def string(text: str) -> Expr:
     return (tvm.ir if HAS_TIRX else tir).StringImm(text)
 
 
-def sequence(statements: Sequence[Any]) -> Any:
+def sequence(statements: Sequence[Stmt]) -> Stmt:
     if len(statements) > 1:
         return tir.stmt_seq(*statements) if HAS_TIRX else tir.SeqStmt(statements)
     return statements[0] if statements else tir.Evaluate(0)
 
 
-def bind(var: Any, value: Any, body: Any) -> Any:
+def bind(var: Expr, value: Expr, body: Stmt) -> Stmt:
     return sequence([tir.Bind(var, value), body]) if HAS_TIRX else tir.LetStmt(var, value, body)
 
 
-def allocate(buffer: Any, body: Any) -> Any:
+def allocate(buffer: Buffer, body: Stmt) -> Stmt:
     if HAS_TIRX:
         return sequence([tir.AllocBuffer(buffer), body])
     return tir.Allocate(buffer.data, buffer.dtype, buffer.shape, tir.const(True), body)
 
 
-def buffer_function(buffers: Sequence[Any], body: Any) -> Any:
+def buffer_function(buffers: Sequence[Buffer], body: Stmt) -> PrimFunc:
     """A function of tensors, as Relay and Relax call them."""
     return tir.PrimFunc(list(buffers), body).with_attr(f"{_TIR_PREFIX}.noalias", True)
 
 
 def c_function(
-    name: str, buffers: Sequence[Any], scalars: Sequence[Any], body: Any, restrict: bool = True
-) -> Any:
+    name: str, buffers: Sequence[Buffer], scalars: Sequence[Expr], body: Stmt, restrict: bool = True
+) -> PrimFunc:
     """`int name(pointer for each buffer..., scalars...)`, with no checks and no TVM runtime."""
     if HAS_TIRX:
         pointers = [tir.Var(b.name, tir.buffer_data_pointer_type(b)) for b in buffers]
@@ -58,11 +65,11 @@ def c_function(
     return function.with_attr("global_symbol", name).with_attr(f"{_TIR_PREFIX}.noalias", restrict)
 
 
-def buffers_of(function: Any) -> list[Any]:
+def buffers_of(function: PrimFunc) -> list[Buffer]:
     return [p if HAS_TIRX else function.buffer_map[p] for p in function.params]
 
 
-def lower_to_c_function(name: str, function: Any, target: dict[str, Any]) -> Any:
+def lower_to_c_function(name: str, function: PrimFunc, target: TvmTarget) -> PrimFunc:
     """Take one of TVM's own PrimFuncs through its lowering, to the form of `c_function`."""
     built_for = tvm.target.Target(target, host=target)
     module = tvm.IRModule({name: function.with_attr("global_symbol", name)})
@@ -71,7 +78,7 @@ def lower_to_c_function(name: str, function: Any, target: dict[str, Any]) -> Any
     skipped = ("MakePackedAPI", "FP8StorageLegalize", "BF16StorageLegalize", "AnnotateEntryFunc")
     with tvm.transform.PassContext(
         disabled_pass=[f"{_TIR_PREFIX}.{each}" for each in skipped],
-        config={"tir.disable_cse_tir" if not HAS_TIRX else "tirx.disable_cse_tir": True},
+        config={f"{_TIR_PREFIX}.disable_cse_tir": True},
     ):
         if HAS_TIRX:
             module = tir.get_tir_pipeline("default")[0](bind_target(module))
@@ -87,7 +94,7 @@ def lower_to_c_function(name: str, function: Any, target: dict[str, Any]) -> Any
     return tir.transform.LowerTVMBuiltin()(bind_target(module))[name]
 
 
-def codegen(module: Any, target: dict[str, Any]) -> Any:
+def codegen(module: tvm.IRModule, target: TvmTarget) -> tvm.runtime.Module:
     """LLVM code for a module of `c_function`s. They need none of TVM's slow lowering passes."""
     built_for = tvm.target.Target(target)
     for step in (

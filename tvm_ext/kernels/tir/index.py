@@ -1,6 +1,8 @@
 """Offsets, kept as linear forms so that each address reaches LLVM as `base + constant`."""
 
-from typing import Any, Union
+from typing import Union
+
+from .compat import Expr
 
 IndexLike = Union["Index", int]
 
@@ -10,7 +12,7 @@ class Symbol:
 
     __slots__ = ("var",)
 
-    def __init__(self, var: Any) -> None:
+    def __init__(self, var: Expr) -> None:
         self.var = var
 
 

@@ -1,0 +1,89 @@
+"""Lays out Gemm, MatMul and attention."""
+
+import math
+from dataclasses import replace
+
+import numpy as np
+
+from ....dtypes import FLOAT32
+from ....graph.ops import Gemm
+from ....graph.query import operand
+from ...layer import Axis
+from ...terms import Term
+from ..formulas import Formula
+from ..match.groups import Attention, DenseGroup, MatMulGroup
+from ..numbers import Numbers
+from ..values import shape_of
+from ..view import View
+from .jobs import LayerJob, MatMulJob, Results, SoftmaxOf
+from .layers import layer_results, with_merged_pixels
+from .state import Layout
+
+
+def dense(layout: Layout, group: DenseGroup) -> LayerJob:
+    numbers = Numbers.of(layout, operand(group.node, 0), group.weights, group.bias)
+    if group.gemm.transposes[0]:
+        numbers = replace(numbers, source=numbers.source.transpose([1, 0]))
+    formula = Formula(layout, rounded=True)
+    gemm = group.gemm if group.bias is None else replace(group.gemm, bias=None)
+    raw = _gemm_result(formula, gemm, numbers.real_result(formula, inner_axes=0))
+    last = len(shape_of(group.result)) - 1
+    results = layer_results(
+        layout, group, formula, raw, channel_axis=last, largest_total=numbers.largest_total
+    )
+    return dense_job(numbers, results)
+
+
+def dense_job(numbers: Numbers, results: Results) -> LayerJob:
+    """A source of [..., channels] by weights of [features, channels]."""
+    shape = numbers.source.shape
+    one_image = replace(numbers, source=numbers.source.reshape([1, *shape]))
+    axes = tuple(Axis(size, size) for size in shape[:-1])
+    return with_merged_pixels(LayerJob(numbers=one_image, axes=axes, groups=1, results=results))
+
+
+def batched(layout: Layout, group: MatMulGroup) -> MatMulJob:
+    right = _matrices(layout, group, 1)
+    return _product_job(layout, group, _matrices(layout, group, 0), right)
+
+
+def attention(layout: Layout, group: Attention) -> MatMulJob:
+    values = _matrices(layout, group.main, 1)
+    scores = group.scores
+    queries, keys = _matrices(layout, scores, 0), _matrices(layout, scores, 1)
+    formula = Formula(layout, rounded=True)
+    formula.after(scores.node, Term.result(FLOAT32), (*scores.epilogue, *group.logits))
+    term = formula.term(group.softmax.inputs[0])
+    logits = Results.of(term, formula.views, View.new(FLOAT32, shape_of(scores.result)))
+    softmax = SoftmaxOf(queries, keys, logits, group.clears_nan)
+    return _product_job(layout, group.main, softmax, values)
+
+
+def _product_job(
+    layout: Layout, group: MatMulGroup, left: View | SoftmaxOf, right: View
+) -> MatMulJob:
+    *batch, _, columns = right.shape
+    shape = shape_of(group.result)
+    rows = math.prod(shape) // math.prod(batch) // columns
+    formula = Formula(layout, rounded=True)
+    raw = _gemm_result(formula, group.gemm, Term.result(FLOAT32))
+    term = formula.after(group.node, raw, group.epilogue)
+    results = Results.of(term, formula.views, layout.layer_result(group.result, len(shape) - 1))
+    as_matrices = results.arranged(lambda view: view.reshape([*batch, rows, columns]))
+    return MatMulJob(left=left, right=right, results=as_matrices)
+
+
+def _gemm_result(formula: Formula, gemm: Gemm, product: Term) -> Term:
+    scaled = product * gemm.alpha
+    return scaled if gemm.bias is None else scaled + formula.term(gemm.bias) * gemm.beta
+
+
+def _matrices(layout: Layout, group: MatMulGroup, index: int) -> View:
+    """An operand as a batch of matrices, one for each of the result's."""
+    view = layout.float_view(operand(group.node, index))
+    if len(view.shape) == 1:
+        view = view.reshape([view.size, 1] if index else [1, view.size])
+    if group.gemm.transposes[index]:
+        view = view.transpose([1, 0])
+    batch = np.broadcast_shapes(*(shape_of(value)[:-2] for value in group.node.inputs[:2]))
+    return view.broadcast([*batch, *view.shape[-2:]])
