@@ -34,6 +34,7 @@ _LN2_HIGH = 0.693359375  # has few bits, so its products with small integers are
 _LN2_LOW = math.log(2) - _LN2_HIGH
 _ROUNDER = 1.5 * 2**23  # adding it leaves a rounded integer in the low bits
 _ROUNDER_BITS = 0x4B400000
+_INFINITY_BITS = 0x7F800000
 _ROOT_HALF_BITS = 0x3F3504F3
 _EXPONENT_BIAS, _MANTISSA_BITS = 127, 23
 
@@ -104,6 +105,11 @@ def erf(b: Builder, x: Value) -> Value:
     size = b.keep(x.apply("abs").at_most(4))
     magnitude = _expm1(b, _polynomial(size, _LOG_ERFC) * size).apply("abs")
     return (magnitude.bitcast(INT32) | (x.bitcast(INT32) & -(2**31))).bitcast(FLOAT32)
+
+
+def is_nan(b: Builder, x: Value) -> Value:
+    """Whether x is a NaN, by its bits: without the sign, every NaN is above infinity."""
+    return (x.bitcast(INT32) & 0x7FFFFFFF) > _INFINITY_BITS
 
 
 def relu(b: Builder, x: Value) -> Value:

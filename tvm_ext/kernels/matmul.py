@@ -16,10 +16,10 @@ from .access import Access, Strided, across_lanes, copy, fill
 from .base import Blocks, Kernel, ceil_div, share, workers_for
 from .dot import FLOAT
 from .epilogue import Epilogue, Pixel
-from .functions import exp_nonpositive
+from .functions import exp_nonpositive, is_nan
 from .gemm import DataRows, Finish, Rows, Tap, Tiling, finish_with
 from .sums import Sum
-from .terms import INTERLEAVED, OPS
+from .terms import INTERLEAVED
 from .tir import Builder, IndexLike, Pointer, Value
 
 _LEAST_ROWS_FOR_A_WORKER = 8
@@ -109,8 +109,7 @@ class MatMul(Kernel):
         gains = _exponentiate(b, block, rows, width)
         if scores.clears_nan:
             for row in b.loop(rows):
-                is_nan = OPS["isnan"].emit(b, (gains + row).load())
-                with b.if_(b.less(0, b.index(is_nan.cast(b.index_type)))):
+                with b.if_(is_nan(b, (gains + row).load())):
                     (gains + row).store(Value.of(0))
                     fill(b, [width], Strided(block.at([row]), [1]), 0, lanes=lanes)
         return block, gains

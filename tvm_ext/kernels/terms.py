@@ -193,7 +193,7 @@ OPS: dict[str, Op] = {
     "less": _operator("LT", BOOL),
     "less_equal": _operator("LE", BOOL),
     "equal": _operator("EQ", BOOL),
-    "isnan": Op(lambda b, x: (x.bitcast(INT32) & 0x7FFFFFFF) > 0x7F800000),
+    "isnan": Op(functions.is_nan),
     "and": Op(lambda b, x, y: x & y),
     "or": Op(lambda b, x, y: x | y),
     "shift_left": _operator("shift_left"),

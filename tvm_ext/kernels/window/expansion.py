@@ -64,7 +64,7 @@ class Expander:
     def _stage(self, data: Strided, stage: Strided, pixel: IndexLike) -> None:
         b, dot = self.b, self.tiling.dot
         # A worker's tasks come in order, so a strip is staged once for all its chunks.
-        with b.if_(b.less(b.index(self.staged_pixel.equals(b.value(pixel)).cast(b.index_type)), 1)):
+        with b.if_(~self.staged_pixel.equals(b.value(pixel))):
             copy(
                 b,
                 [self.pixels, self.layer.channels],
