@@ -35,7 +35,7 @@ def test_every_entry_says_where_it_comes_from(name):
 
 
 def test_the_manual_lists_every_fact_and_repair():
-    manual = (Path(__file__).parents[2] / "docs" / "profiles.md").read_text(encoding="utf-8")
+    manual = (Path(__file__).parents[2] / "docs" / "profile-format.md").read_text(encoding="utf-8")
     assert [name for name in (*FACTS, *REPAIRS) if f"`{name}`" not in manual] == []
 
 

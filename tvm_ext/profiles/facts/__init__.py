@@ -1,7 +1,7 @@
 """What a profile can ask about a node.
 
 A fact is a number, a string, a boolean or a tuple of those. None means that it is unknown or does
-not apply, and breaks no limit. Each docstring is the fact's line in docs/profiles.md.
+not apply, and breaks no limit. Each docstring is the fact's line in docs/profile-format.md.
 """
 
 import onnx_ir as ir
