@@ -10,7 +10,6 @@ from .compiler.tvm_passes import (
     simplify,
     tvm_pass,
 )
-from .hosts import current
 from .report import explain
 from .system.installed import require_host
 
@@ -27,5 +26,3 @@ __all__ = [
 ]
 
 require_host("relay")
-# Loading the adapter registers the operator that saved modules call kernels through.
-current.adapter()

@@ -19,7 +19,7 @@ from tvm_ext.system.installed import HAS_RELAY
 def as_module(model):
     """Through our own writer, which keeps the model's ops."""
     graph = normalize(onnx_file.load(model)).graph
-    return current.adapter().module_of(Lifted("main", graph))[0]
+    return current.adapter.module_of(Lifted("main", graph))[0]
 
 
 def stock_module(model):
@@ -37,14 +37,14 @@ def stock_module(model):
 
 def as_onnx(module):
     """The lifted graph. Whatever could not be lifted is a node of another domain."""
-    graph = current.adapter().lift(module).main.graph
+    graph = current.adapter.lift(module).main.graph
     return ir.to_proto(ir.Model(graph, ir_version=10))
 
 
 def run_module(module, feeds):
     """On the virtual machine, with the inputs in the order of `feeds`."""
     with tempfile.TemporaryDirectory() as folder:
-        current.backend().build_vm(module, targets.resolve("host", 1), Path(folder))
+        current.backend.build_vm(module, targets.resolve("host", 1), Path(folder))
         return open_vm(Path(folder))(list(feeds.values()))
 
 

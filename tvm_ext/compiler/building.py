@@ -66,5 +66,5 @@ def build_model(prepared: Prepared, cpu: Cpu, report: Report) -> Model:
 
 def _vm_files(module: tvm.IRModule, cpu: Cpu) -> dict[str, bytes]:
     with tempfile.TemporaryDirectory(prefix="tvm-ext-") as folder, thread_pool(cpu) as pool:
-        current.backend().build_vm(module, cpu, Path(folder), [pool])
+        current.backend.build_vm(module, cpu, Path(folder), [pool])
         return {path.name: path.read_bytes() for path in Path(folder).iterdir()}

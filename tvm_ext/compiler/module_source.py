@@ -31,11 +31,10 @@ def prepare_module(
 ) -> Prepared:
     """Bind the weights and shapes, lift the module, and run the passes on each of its parts."""
     module = _bound_module(source, params, options.shapes or {})
-    backend = current.backend()
-    module = tvm.transform.Sequential(backend.opening_passes())(module)
+    module = tvm.transform.Sequential(current.backend.opening_passes())(module)
     if options.batch is not None:
         module = Rebatch(options.batch)(module)
-    input_types, result_type = backend.signature(module)
+    input_types, result_type = current.backend.signature(module)
     inputs = [_spec(name, kind) for name, kind in input_types.items()]
     outputs = [_spec(f"output{i}", kind) for i, kind in enumerate(tensors_of(result_type))]
     lifted = settled(module)
@@ -72,7 +71,7 @@ def _bound_module(
     if not isinstance(weights, Mapping):
         raise TvmExtError("Give params as a dict of arrays by name.")
     with quietly("read this module"):
-        return current.backend().bound(source, weights, shapes)
+        return current.backend.bound(source, weights, shapes)
 
 
 def _static_main(lifted: LiftedModule, cpu: Cpu) -> ir.Graph:

@@ -56,7 +56,7 @@ def prepare_onnx(source: onnx_file.Source, options: CompileOptions) -> Prepared:
         outputs = [_spec(value) for value in graph.outputs]
         generate_kernels(graph, options.cpu)
         with quietly("import this model"):
-            module = current.backend().import_graph(graph)
+            module = current.backend.import_graph(graph)
         return VmModule(module, str(reason), inputs, outputs)
 
 
@@ -71,7 +71,7 @@ class _ComputedOps:
         ):
             return True
         # Asked last, because TVM's importer is slow to load.
-        return op_type in current.backend().importable_ops()
+        return op_type in current.backend.importable_ops()
 
 
 def _has_definition(op_type: str) -> bool:

@@ -87,23 +87,26 @@ def pipeline(
     if with_kernels:
         graph_passes.append(embed_kernels(options.selection(), options.cpu))
 
-    backend = current.backend()
     group = PassGroup()
     steps = [_bind_weights(params)] if params else []
-    steps += [*backend.opening_passes(), group.settle_shapes(), *group.wrap_all(graph_passes)]
+    steps += [
+        *current.backend.opening_passes(),
+        group.settle_shapes(),
+        *group.wrap_all(graph_passes),
+    ]
     if with_kernels:
-        steps += backend.finishing_passes(options.cpu)
+        steps += current.backend.finishing_passes(options.cpu)
     return tvm.transform.Sequential(steps, name="TvmExtPipeline")
 
 
 def _bind_weights(params: Weights) -> tvm.transform.Pass:
     def run(module: tvm.IRModule, _: tvm.transform.PassContext) -> tvm.IRModule:
-        return current.backend().bound(module, params, {})
+        return current.backend.bound(module, params, {})
 
     return tvm.transform.module_pass(run, opt_level=0, name="BindWeights")
 
 
 def check(module: tvm.IRModule, profile: ProfileLike, soc: str | None = None) -> Findings:
     """What a vendor's tool would refuse in `main`, as `tvm-ext check` finds it in a file."""
-    main = only_main(current.adapter().lift(module), "check")
+    main = only_main(current.adapter.lift(module), "check")
     return profiles.check(main.graph, profile, soc)

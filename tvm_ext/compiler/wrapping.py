@@ -76,7 +76,7 @@ class PassGroup:
             # A module can be edited in place, as an instrument may do between two passes.
             if module.same_as(state.module) and _has_functions(module, functions):
                 return state
-        return _Rewritten(current.adapter().lift(module), module)
+        return _Rewritten(current.adapter.lift(module), module)
 
 
 def _has_functions(module: tvm.IRModule, expected: list[tvm.ir.BaseFunc]) -> bool:
@@ -89,7 +89,7 @@ def settled(module: tvm.IRModule) -> LiftedModule:
     unknown_before = math.inf
     while True:
         with paused_collector():
-            lifted = current.adapter().lift(module)
+            lifted = current.adapter.lift(module)
             unknown = _count_unknown_shapes(lifted)
             if not 0 < unknown < unknown_before:
                 return lifted

@@ -40,9 +40,9 @@ def _require_static(node: ir.Node) -> None:
 def _lowered(node: ir.Node, lifted: Lifted, cpu: Cpu) -> StockCalls:
     calls = StockCalls()
     with quietly(f"compile {describe(node)}", passing=NeedsVm):
-        module, inputs = current.adapter().module_of(lifted, node)
+        module, inputs = current.adapter.module_of(lifted, node)
         try:
-            calls.results = flattened(current.backend().lower(module, inputs, cpu, calls))
+            calls.results = flattened(current.backend.lower(module, inputs, cpu, calls))
         except NeedsVm as reason:
             raise NeedsVm(f"{describe(node)} is not static: {reason}") from None
         for index, value in enumerate(node.outputs):
