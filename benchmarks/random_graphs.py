@@ -211,31 +211,28 @@ class _LayerChain:
         )
 
 
-_LAYERS: list[Callable[[_LayerChain], ir.Value | None]] = [
-    *[
-        _LayerChain.unary,
-        _LayerChain.binary,
-        _LayerChain.reshape,
-        _LayerChain.transpose,
-        _LayerChain.window,
-    ]
-    * 3,
-    *(
-        _LayerChain.gate,
-        _LayerChain.softmax,
-        _LayerChain.concat,
-        _LayerChain.reduce,
-        _LayerChain.slice,
-        _LayerChain.gather,
-    ),
-    *(
-        _LayerChain.pad,
-        _LayerChain.repeat,
-        _LayerChain.matmul,
-        _LayerChain.normalize,
-        _LayerChain.resize,
-    ),
+_AddLayer = Callable[[_LayerChain], ir.Value | None]
+_COMMON: list[_AddLayer] = [
+    _LayerChain.unary,
+    _LayerChain.binary,
+    _LayerChain.reshape,
+    _LayerChain.transpose,
+    _LayerChain.window,
 ]
+_RARE: list[_AddLayer] = [
+    _LayerChain.gate,
+    _LayerChain.softmax,
+    _LayerChain.concat,
+    _LayerChain.reduce,
+    _LayerChain.slice,
+    _LayerChain.gather,
+    _LayerChain.pad,
+    _LayerChain.repeat,
+    _LayerChain.matmul,
+    _LayerChain.normalize,
+    _LayerChain.resize,
+]
+_LAYERS = 3 * _COMMON + _RARE
 
 
 def random_graph(seed: int) -> onnx.ModelProto:

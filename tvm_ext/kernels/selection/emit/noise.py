@@ -179,7 +179,9 @@ def _stored(value: ir.Value | None) -> np.ndarray | None:
 
 
 def _is_learned(node: ir.Node) -> bool:
-    for value in node.inputs[:2] if is_op(node, *_LAYERS) else ():
+    if not is_op(node, *_LAYERS):
+        return False
+    for value in node.inputs[:2]:
         weights = _stored(value)
         if weights is not None and weights.size:
             return constant(value) is None or not _repeats(_sample(weights)).any()
