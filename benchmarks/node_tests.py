@@ -1,8 +1,10 @@
-"""Runs the node tests of the onnx 1.18 package through tvm_ext.compile or TVM's own importer.
+"""Runs the node tests of the onnx 1.18 package through tvm_ext.compile or a peer.
 
     python -m benchmarks.node_tests tvm-ext results.jsonl [--data FOLDER] [--only PATTERN]
+    python -m benchmarks.node_tests onnxruntime peer.jsonl
     python -m benchmarks.node_tests stock stock.jsonl
 
+An input that sets a shape or an axis is made a constant first, as it is in an exported model.
 Cases run in a worker process, which is replaced if it dies or hangs. Each outcome is appended to
 the results file at once, and a second run does only the cases that the file lacks. Later onnx
 packages have no test data, so on Relax pass the 1.18 package's backend/test/data/node as --data.
@@ -26,6 +28,7 @@ import onnx
 import onnxruntime
 
 import tvm_ext
+from tvm_ext.graph.evaluate import plain_session
 from tvm_ext.system.installed import HAS_RELAY, tvm
 
 Arrays = list[np.ndarray]
@@ -35,23 +38,45 @@ TIMEOUT_SECONDS = 180
 # ONNX's own relative tolerance. Its absolute one, 1e-7, is below the rounding of a float32 sum.
 RELATIVE, ABSOLUTE = 1e-3, 1e-5
 _LONGEST_QUOTE = 300
+# What the tests call the inputs that set shapes or axes. A few ops need theirs listed by position.
+_SETTINGS = {
+    *("axes", "axis", "shape", "new_shape", "starts", "ends", "steps", "pads", "split", "repeats"),
+    *("scales", "sizes", "size", "k", "depth", "image_shape", "block_shape", "output_shape"),
+    *("start", "limit", "delta", "frame_step", "frame_length", "dft_length"),
+}
+_SETTINGS_OF = {
+    **dict.fromkeys(("BlackmanWindow", "HammingWindow", "HannWindow", "ConstantOfShape"), (0,)),
+    "MelWeightMatrix": (0, 1, 2, 3, 4),
+    "Tile": (1,),
+}
 
 
-def with_tvm_ext(path: Path) -> Runner:
-    model = tvm_ext.compile(path, threads=1, cache=False)
+def with_onnxruntime(proto: onnx.ModelProto) -> Runner:
+    session = onnxruntime.InferenceSession(proto.SerializeToString(), plain_session())
+    names = [value.name for value in session.get_inputs()]
+
+    def run(inputs: Arrays) -> Arrays:
+        results = session.run(None, dict(zip(names, inputs, strict=True)))
+        return [x for each in results for x in (each if isinstance(each, list) else [each])]
+
+    return run
+
+
+def with_tvm_ext(proto: onnx.ModelProto) -> Runner:
+    model = tvm_ext.compile(proto, threads=1, cache=False)
     return lambda inputs: model.run({spec.name: x for spec, x in zip(model.inputs, inputs)})
 
 
-def with_stock_tvm(path: Path) -> Runner:
+def with_stock_tvm(proto: onnx.ModelProto) -> Runner:
     """TVM's importer and virtual machine, with default settings."""
     if HAS_RELAY:
-        module, _ = tvm.relay.frontend.from_onnx(onnx.load(path))
+        module, _ = tvm.relay.frontend.from_onnx(proto)
         main = tvm.relay.create_executor("vm", module, tvm.cpu(), "llvm").evaluate()
         tensor = tvm.nd.array
     else:
         from tvm.relax.frontend.onnx import from_onnx  # Only a TVM with Relax has it.
 
-        module = tvm.relax.transform.DecomposeOpsForInference()(from_onnx(onnx.load(path)))
+        module = tvm.relax.transform.DecomposeOpsForInference()(from_onnx(proto))
         main = tvm.relax.VirtualMachine(tvm.compile(module, "llvm"), tvm.cpu())["main"]
         tensor = tvm.runtime.tensor
 
@@ -65,7 +90,7 @@ def with_stock_tvm(path: Path) -> Runner:
     return lambda inputs: arrays(main(*map(tensor, inputs)))
 
 
-SYSTEMS = {"tvm-ext": with_tvm_ext, "stock": with_stock_tvm}
+SYSTEMS = {"tvm-ext": with_tvm_ext, "onnxruntime": with_onnxruntime, "stock": with_stock_tvm}
 
 
 def stored(folder: Path, side: str, values: Iterable[onnx.ValueInfoProto]) -> Iterator[np.ndarray]:
@@ -97,26 +122,48 @@ def difference(actual: Arrays, expected: Arrays) -> str:
     return ""
 
 
-def has_a_witness(case: Path, inputs: Arrays, outputs: Arrays) -> bool:
+def has_a_witness(proto: onnx.ModelProto, inputs: Arrays, outputs: Arrays) -> bool:
     """Whether ONNX Runtime gives these outputs too. A few of the stored answers are faulty."""
     with suppress(Exception):
-        session = onnxruntime.InferenceSession(case / "model.onnx")
-        feeds = {value.name: x for value, x in zip(session.get_inputs(), inputs)}
-        return not difference(outputs, session.run(None, feeds))
+        return not difference(outputs, with_onnxruntime(proto)(inputs))
     return False
+
+
+def with_constant_settings(folder: Path) -> tuple[onnx.ModelProto, Arrays]:
+    """The model of a data set, and the inputs that it still takes."""
+    proto = onnx.load(folder.parent / "model.onnx")
+    graph = proto.graph
+    inputs = list(stored(folder, "input", graph.input))
+    if not all(value.type.HasField("tensor_type") for value in graph.input):
+        return proto, inputs
+    # The expanded form of a test has its inputs, but not its node.
+    plain = Path(re.sub(r"_expanded(_ver\d+)?$", "", str(folder.parent)), "model.onnx")
+    settings = _SETTINGS.union(
+        node.input[position]
+        for node in onnx.load(plain).graph.node
+        for position in _SETTINGS_OF.get(node.op_type, ())
+    )
+    remaining = []
+    for value, data in zip(list(graph.input), inputs):
+        if value.name in settings:
+            graph.input.remove(value)
+            graph.initializer.append(onnx.numpy_helper.from_array(data, value.name))
+        else:
+            remaining.append(data)
+    proto.ir_version = max(proto.ir_version, 4)  # Before it, a constant had to be an input too.
+    return proto, remaining
 
 
 def judge(system: str, case: Path) -> tuple[str, str]:
     """The outcome of one case, and its details."""
     run = None
     try:
-        run = SYSTEMS[system](case / "model.onnx")
-        graph = onnx.load(case / "model.onnx").graph
         for folder in sorted(case.glob("test_data_set_*")):
-            inputs = list(stored(folder, "input", graph.input))
+            proto, inputs = with_constant_settings(folder)
+            run = SYSTEMS[system](proto)
             outputs = run(inputs)
-            if found := difference(outputs, list(stored(folder, "output", graph.output))):
-                return "disputed" if has_a_witness(case, inputs, outputs) else "wrong", found
+            if found := difference(outputs, list(stored(folder, "output", proto.graph.output))):
+                return "disputed" if has_a_witness(proto, inputs, outputs) else "wrong", found
     except tvm_ext.TvmExtError as error:
         return "refused" if run is None else "exception", str(error)
     except Exception as error:
