@@ -19,6 +19,7 @@ from ..hosts.stock_import import quietly
 from ..hosts.write.ops import WRITES
 from ..kernels import selection
 from ..passes.rebatch import rebatch_model
+from ..passes.spell_out import SPELL_OUT
 from ..runtime.manifest import TensorSpec
 from ..system.installed import HOST_NAME
 from .building import Prepared, VmModule, generate_kernels, made_static
@@ -41,6 +42,7 @@ def prepare_onnx(source: onnx_file.Source, options: CompileOptions) -> Prepared:
     """Load the model, refuse what cannot be compiled, and run the passes."""
     model = load_onnx(source, options)
     graph = normalize(model).graph
+    SPELL_OUT.run(graph)
     require_tensors_fit(graph)
     refusals.require_known_ops(graph)
     refusals.require_plain_interface(graph)

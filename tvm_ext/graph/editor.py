@@ -1,7 +1,7 @@
 """The one way in which rules change a graph."""
 
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Container, Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -148,7 +148,7 @@ class Editor:
             if value.producer() in drafts or old.is_graph_output():
                 self._hand_over(old, value)
             old.replace_all_uses_with(value, replace_graph_outputs=True)
-        self._remove_dead([*nodes, *reversed(drafts)])
+        self._remove_dead([*nodes, *reversed(drafts)], replaced=set(nodes))
 
     def rewire(self, node: ir.Node, index: int, value: ir.Value) -> None:
         """Change one edge. `node` must not stand before the anchor."""
@@ -185,11 +185,12 @@ class Editor:
         self.changed = True
         return drafts
 
-    def _remove_dead(self, candidates: list[ir.Node]) -> None:
+    def _remove_dead(self, candidates: list[ir.Node], replaced: Container[ir.Node] = ()) -> None:
+        """Remove what nothing reads. A node that may have effects goes only if it was replaced."""
         while candidates:
             node = candidates.pop()
             alive = any(map(is_read, node.outputs))
-            if alive or node.graph is not self.graph or not is_pure(node):
+            if alive or node.graph is not self.graph or not (node in replaced or is_pure(node)):
                 continue
             inputs = [*node.inputs, *_detach_subgraphs(node)]
             # `safe=True` would only check again that nothing reads the node.

@@ -5,6 +5,7 @@ ONNX Runtime does the rest, so that a folded value is the one the model would ha
 """
 
 from collections.abc import Callable
+from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -28,6 +29,8 @@ _ELEMENTWISE: dict[str, Callable[..., np.ndarray]] = {
     "GreaterOrEqual": np.greater_equal,
     "Less": np.less,
     "LessOrEqual": np.less_equal,
+    "Max": lambda *inputs: reduce(np.maximum, inputs),
+    "Min": lambda *inputs: reduce(np.minimum, inputs),
     "Mul": np.multiply,
     "Neg": np.negative,
     "Not": np.logical_not,

@@ -8,6 +8,8 @@ import onnx_ir as ir
 
 # A host's op that has no ONNX meaning. Rules see its edges and leave it alone.
 OPAQUE_DOMAIN = "tvm_ext.opaque"
+# The few ops that kernel selection makes for itself, and that never outlive it.
+INTERNAL_DOMAIN = "tvm_ext.internal"
 # The newest opset whose schemas the installed onnx has. A model may have a later one.
 INSTALLED_OPSET = onnx.defs.onnx_opset_version()
 
@@ -22,9 +24,19 @@ def is_op(node: ir.Node | None, *op_types: str) -> bool:
     return node is not None and node.op_type in op_types and node.domain == ""
 
 
+def full_op_type(node: ir.Node) -> str:
+    """The op's name, after its domain unless it is a standard one."""
+    return f"{node.domain}.{node.op_type}" if node.domain else node.op_type
+
+
 def label_of(node: ir.Node) -> str:
     """What to call a node in a report."""
     return node.name or next((v.name for v in node.outputs if v.name), None) or node.op_type
+
+
+def describe(node: ir.Node) -> str:
+    """The node as an error message names it."""
+    return f"{node.op_type} node {label_of(node)!r}"
 
 
 def subgraphs(node: ir.Node) -> list[ir.Graph]:

@@ -1,7 +1,7 @@
 """Rules, and the drivers that apply them: to a fixed point, in one sweep, or in every subgraph."""
 
 import gc
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
@@ -10,7 +10,7 @@ import onnx_ir as ir
 
 from ..report import Event, record
 from .editor import Editor
-from .query import is_op, label_of, subgraphs
+from .query import full_op_type, is_op, label_of, subgraphs
 from .shapes import INFERENCE_ERRORS, refine_outputs, refuse_invalid_nodes
 
 
@@ -39,7 +39,10 @@ class Rule:
 
 
 def rule(*op_types: str) -> Callable[[Callable[..., None]], Rule]:
-    """Make a rule that looks at these standard ops. Its docstring's first line is the identity."""
+    """Make a rule that looks at these ops. Its docstring's first line is the identity.
+
+    An op of another domain is named like "com.microsoft.Gelu".
+    """
 
     def wrap(function: Callable[..., None]) -> Rule:
         summary = (function.__doc__ or "").strip().partition("\n")[0]
@@ -101,11 +104,12 @@ def rewrite(graph: ir.Graph, name: str, rules: Sequence[Rule], far_sighted: bool
             continue
         node = pending.pop()
         waiting.discard(node)
-        if node.graph is not graph or node.domain != "":
+        candidates = _rules_for(node, by_op, for_any_op)
+        if node.graph is not graph or not candidates:
             continue
         declined.pop(node, None)
         label = label_of(node)
-        for each in by_op.get(node.op_type, for_any_op):
+        for each in candidates:
             try:
                 reason = _attempt(each, node, edit)
             except (LookupError, ValueError, TypeError, AssertionError, *INFERENCE_ERRORS):
@@ -131,6 +135,15 @@ def rewrite(graph: ir.Graph, name: str, rules: Sequence[Rule], far_sighted: bool
             for event in events:
                 record(event)
     return changed
+
+
+def _rules_for(
+    node: ir.Node, by_op: Mapping[str, list[Rule]], for_any_op: list[Rule]
+) -> list[Rule]:
+    if node.domain == "":
+        return by_op.get(node.op_type, for_any_op)
+    named = by_op.get(full_op_type(node), [])
+    return [each for each in named if each.op_types]
 
 
 def sweep(

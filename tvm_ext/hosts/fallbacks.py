@@ -7,13 +7,13 @@ import onnx_ir as ir
 
 from ..graph import Editor, dtype_of, is_op, static_shape
 from ..graph.kernel_call import KERNEL_DOMAIN, KERNEL_OP, kernel_of
-from ..graph.query import is_read, subgraphs
+from ..graph.query import describe, is_read, subgraphs
 from ..kernels.stock import StockKernel
 from ..targets import Cpu
 from . import current
 from .lift.lifted import Lifted
 from .stock_calls import NeedsVm, Operand, StockCalls, Temporary, flattened
-from .stock_import import describe, quietly
+from .stock_import import quietly
 
 
 def replace_leftovers(lifted: Lifted, cpu: Cpu) -> None:

@@ -8,8 +8,7 @@ import onnx_ir as ir
 from ..errors import TvmExtError, suggest
 from ..graph import attribute, dtype_of, is_pure, opset_of, static_shape
 from ..graph.ops import Recurrence, Resize, Trait, ops_with
-from ..graph.query import INSTALLED_OPSET, is_constant, optional_operand, subgraphs
-from .stock_import import describe
+from ..graph.query import INSTALLED_OPSET, describe, is_constant, optional_operand, subgraphs
 
 _PLAIN_KINDS = "biuf"
 _MOST_UNROLLED_STEPS = 32

@@ -103,8 +103,3 @@ def quietly(action: str, passing: type[Exception] = TvmExtError) -> Iterator[Non
             f"The installed TVM cannot {action}: {cause.rstrip('.')}. "
             "Export the model without that op, or with fixed shapes and constant parameters."
         ) from error
-
-
-def describe(node: ir.Node) -> str:
-    """The node as an error message names it."""
-    return f"{node.op_type} node {node.name or node.outputs[0].name!r}"

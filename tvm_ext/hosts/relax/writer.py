@@ -12,9 +12,10 @@ from tvm import relax, s_tir, tirx
 
 from ...codegen.embedded import Embedded
 from ...graph import opset_of, static_shape
+from ...graph.query import describe
 from ..lift.lifted import Lifted
 from ..lift.nests import Nest
-from ..stock_import import describe, quietly
+from ..stock_import import quietly
 from ..write.writer import Find, Writer
 from .expressions import is_op_call, is_tensor_constant, operands_of
 

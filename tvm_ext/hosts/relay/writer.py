@@ -10,9 +10,10 @@ from tvm import relay
 
 from ...codegen.embedded import Embedded
 from ...graph import constant
+from ...graph.query import describe
 from ..lift.lifted import Lifted
 from ..lift.nests import Nest
-from ..stock_import import describe, quietly, single_node_model
+from ..stock_import import quietly, single_node_model
 from ..write.writer import Find, Writer
 from .expressions import Structure, children, is_region, key_of, post_order, region, with_children
 from .kernel import kernel_call
