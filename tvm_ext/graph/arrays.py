@@ -11,7 +11,8 @@ small constants.
 import inspect
 import math
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+from functools import wraps
 from typing import TypeAlias
 
 import numpy as np
@@ -93,7 +94,7 @@ class Array:
     def op(self, op_type: str, *others: "Addend | None", **attributes: object) -> "Array":
         """A standard op whose first input is this array."""
         inputs = [self, *(None if each is None else self.like(each) for each in others)]
-        values = [each and each.value for each in inputs]
+        values = _values(inputs)
         node = self.edit.node(op_type, values, attributes)
         result = Array(self.edit, node.outputs[0])
         require(result.size <= MOST_ELEMENTS, "a step of it would have over 2^31 elements")
@@ -113,7 +114,7 @@ class Array:
     ) -> "Array":
         """An op that only kernel selection knows, so its result must be described."""
         require(math.prod(shape) <= MOST_ELEMENTS, "a step of it would have over 2^31 elements")
-        inputs = [each and each.value for each in (self, *others)]
+        inputs = _values([self, *others])
         (result,) = self.edit.node(op_type, inputs, attributes, domain=INTERNAL_DOMAIN).outputs
         result.shape = ir.Shape(shape)
         result.dtype = ir.DataType.from_numpy(self.dtype if dtype is None else np.dtype(dtype))
@@ -241,6 +242,10 @@ class Array:
         return self.op("Pad", pads.ravel(), fill) if pads.any() else self
 
 
+def _values(arrays: Sequence[Array | None]) -> list[ir.Value | None]:
+    return [None if each is None else each.value for each in arrays]
+
+
 def concat(parts: Sequence[Array], axis: int) -> Array:
     first, *rest = parts
     return first.op("Concat", *rest, axis=axis) if rest else first
@@ -273,6 +278,7 @@ def spells_out(*op_types: str) -> Callable[[Callable[..., Spelling]], Rule]:
     def wrap(function: Callable[..., Spelling]) -> Rule:
         takes_editor = "edit" in inspect.signature(function).parameters
 
+        @wraps(function)
         def apply(node: ir.Node, edit: Editor, **options: object) -> None:
             arrays = operands(node, edit)
             if arrays is None or not any(map(is_read, node.outputs)):
@@ -282,7 +288,7 @@ def spells_out(*op_types: str) -> Callable[[Callable[..., Spelling]], Rule]:
                 results = [spelt] if isinstance(spelt, Array) else spelt
                 edit.replace(node, *map(_in_place_of, node.outputs, results))
 
-        return replace(rule(*op_types)(function), apply=apply)
+        return rule(*op_types)(apply)
 
     return wrap
 
