@@ -7,14 +7,31 @@ from tvm_ext.graph.query import full_op_type
 from tvm_ext.graph.rules import rewrite
 
 from ..simplify import folding
+from . import (
+    attention,
+    fused_attention,
+    fused_layers,
+    fused_norms,
+    grouped_attention,
+    rotary,
+    sequences,
+)
 
 NAME = "SpellOut"
-RULES: tuple[Rule, ...] = ()
+RULES: tuple[Rule, ...] = (
+    *attention.RULES,
+    *rotary.RULES,
+    *fused_attention.RULES,
+    *grouped_attention.RULES,
+    *fused_norms.RULES,
+    *fused_layers.RULES,
+    *sequences.RULES,
+)
 OP_TYPES = frozenset(op_type for each in RULES for op_type in each.op_types)
 
 
 def _spell_out(graph: ir.Graph) -> bool:
-    if OP_TYPES.isdisjoint(map(full_op_type, graph)):
+    if OP_TYPES.isdisjoint(map(full_op_type, graph.all_nodes())):
         return False
     # These rules need static shapes, and each one's results may let more shapes be folded.
     return rewrite(graph, NAME, (*RULES, *folding.RULES))
