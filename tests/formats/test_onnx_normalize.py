@@ -84,3 +84,27 @@ def test_a_form_that_was_dropped_is_refused():
     model = make_model("(float[2,3] x) => (float[2,3] y)", body, 6, k=weights(2))
     with pytest.raises(TvmExtError, match="newer opset"):
         normalize(onnx_file.load(model))
+
+
+def batch_norm(shape, spatial=0):
+    names = ["scale", "bias", "mean", "variance"]
+    parameters = {name: np.abs(weights(*shape, seed=seed)) for seed, name in enumerate(names)}
+    body = f"y = BatchNormalization<spatial={spatial}, epsilon=0.1>(x, {', '.join(names)})"
+    return make_model("(float[2,4,3,5] x) => (float[2,4,3,5] y)", body, 8, **parameters)
+
+
+def test_a_batch_norm_with_a_number_for_each_channel_is_spatial_whatever_it_says():
+    result = onnx_file.to_proto(normalize(onnx_file.load(batch_norm([4]))))
+    assert [node.op_type for node in result.graph.node] == ["BatchNormalization"]
+    assert_same_values(result, batch_norm([4], spatial=1))
+
+
+def test_a_batch_norm_with_a_number_for_each_position():
+    model = batch_norm([4, 3, 5])
+    assert_same_values(onnx_file.to_proto(normalize(onnx_file.load(model))), model)
+
+
+@pytest.mark.parametrize("shape", [[60], [3, 5]])
+def test_a_batch_norm_with_parameters_of_another_shape_is_refused(shape):
+    with pytest.raises(TvmExtError, match="spatial=0"):
+        normalize(onnx_file.load(batch_norm(shape)))

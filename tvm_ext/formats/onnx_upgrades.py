@@ -9,11 +9,12 @@ import onnx
 import onnx_ir as ir
 
 from ..errors import TvmExtError
-from ..graph import Editor, constant, rank_of, static_shape
+from ..graph import Editor, constant, dtype_of, rank_of, static_shape
 from ..graph.ops import Trait, axis_of, ops_with
-from ..graph.query import operand
+from ..graph.query import axis_size, operand
 
 MODERN_OPSET = 18
+_DEFAULT_EPSILON = 1e-5
 
 # For each op: the opset that turned attributes into inputs, and those inputs in order.
 _BECAME_INPUTS: dict[str, tuple[int, tuple[str, ...]]] = {
@@ -170,6 +171,26 @@ def _batch_norm(form: NodeForm) -> None:
     if any(value.name for value in form.node.outputs[1:]):
         raise _too_old(form, "in training mode")
     form.node.resize_outputs(1)
+    if form.attributes.get("spatial", 1):
+        return
+    # MXNet writes spatial=0 on ordinary ones, so only the parameters' shapes can tell.
+    x, *parameters = (operand(form.node, index) for index in range(len(form.inputs)))
+    shapes = [static_shape(each) for each in parameters]
+    channels = axis_size(x, 1)
+    if all(shape and len(shape) == 1 and channels in (None, *shape) for shape in shapes):
+        del form.attributes["spatial"]
+    elif all(shape and len(shape) + 1 == rank_of(x) for shape in shapes):
+        _normalize_each_position(form, x, *parameters)
+
+
+def _normalize_each_position(
+    form: NodeForm, x: ir.Value, scale: ir.Value, bias: ir.Value, mean: ir.Value, variance: ir.Value
+) -> None:
+    """(x − mean) · scale / √(variance + ε) + bias, with parameters of one sample's shape."""
+    edit = form.edit
+    epsilon = np.array(form.attributes.get("epsilon", _DEFAULT_EPSILON), dtype_of(variance))
+    gain = edit.op("Div", scale, edit.op("Sqrt", edit.op("Add", variance, epsilon)))
+    edit.replace(form.node, edit.op("Add", edit.op("Mul", edit.op("Sub", x, mean), gain), bias))
 
 
 def _scan(form: NodeForm) -> None:
