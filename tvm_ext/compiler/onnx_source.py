@@ -46,7 +46,6 @@ def prepare_onnx(source: onnx_file.Source, options: CompileOptions) -> Prepared:
     require_tensors_fit(graph)
     refusals.require_known_ops(graph)
     refusals.require_plain_interface(graph)
-    refusals.require_settled_meaning(graph)
     expand_definitions(model, _ComputedOps())
     for each in options.passes():
         each.run(graph)

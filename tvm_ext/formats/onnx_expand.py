@@ -14,12 +14,10 @@ _DOMAIN = "tvm_ext.expanded"
 # TVM has these, but in part, wrongly or slowly. Their definitions run on our kernels.
 _PREFERRED = frozenset(
     {
-        "Attention",
         "DynamicQuantizeLinear",
         "HammingWindow",
         "MeanVarianceNormalization",
         "NegativeLogLikelihoodLoss",
-        "RotaryEmbedding",
         "SoftmaxCrossEntropyLoss",
     }
 )

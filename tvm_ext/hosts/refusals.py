@@ -61,29 +61,6 @@ def _require_installed_definition(node: ir.Node, opset: int) -> None:
     )
 
 
-def require_settled_meaning(graph: ir.Graph) -> None:
-    """Refuse the forms of Attention that ONNX redefined within one opset."""
-    for node in graph.all_nodes():
-        if node.op_type != "Attention":
-            continue
-        query, key = (value.shape if value else None for value in node.inputs[:2])
-        mask, past = optional_operand(node, 3), optional_operand(node, 4)
-        disputed = {
-            "inputs that are not 4-D": query is None or key is None or len(query) != 4,
-            "heads that share keys": query is not None and key is not None and query[1] != key[1],
-            "its scores as an output": len(node.outputs) > 3,
-            "is_causal and a cache": attribute(node, "is_causal") and past is not None,
-            "softcap and a mask": attribute(node, "softcap")
-            and (mask or attribute(node, "is_causal")),
-        }
-        form = next((form for form, present in disputed.items() if present), None)
-        if form is not None:
-            raise TvmExtError(
-                f"{describe(node)} has {form}, on which ONNX's releases disagree. "
-                "Export the model with opset 22 or older."
-            )
-
-
 def require_plain_interface(graph: ir.Graph) -> None:
     """Refuse inputs and outputs that are no tensors of ordinary numbers, and dynamic inputs."""
     for side, values in (("Input", graph.inputs), ("Output", graph.outputs)):
