@@ -16,6 +16,7 @@ from . import (
     rotary,
     sequences,
 )
+from .softmax import unflatten_softmax
 
 NAME = "SpellOut"
 RULES: tuple[Rule, ...] = (
@@ -34,7 +35,7 @@ def _spell_out(graph: ir.Graph) -> bool:
     if OP_TYPES.isdisjoint(map(full_op_type, graph.all_nodes())):
         return False
     # These rules need static shapes, and each one's results may let more shapes be folded.
-    return rewrite(graph, NAME, (*RULES, *folding.RULES))
+    return rewrite(graph, NAME, (*RULES, *folding.RULES, unflatten_softmax))
 
 
-SPELL_OUT = GraphPass(NAME, _spell_out, RULES)
+SPELL_OUT = GraphPass(NAME, _spell_out, (*RULES, unflatten_softmax))

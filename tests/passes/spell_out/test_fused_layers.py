@@ -146,6 +146,12 @@ def test_nodes_that_follow_get_the_shape_of_the_result(recorded):
     assert "Shape" not in op_types(check(model, feeds, expected))
 
 
+@pytest.mark.parametrize(("axis", "flattens"), [(2, False), (1, True)])
+def test_an_old_softmax_after_a_fused_op_keeps_its_shape_if_it_can(axis, flattens):
+    body = f"s = ms.FusedMatMul<transB=1>(x, z) y = Softmax<axis={axis}>(s)"
+    assert ("Flatten" in op_types(check(*case(body, TOKENS, opset=11)))) == flattens
+
+
 def test_a_block_of_an_optimized_transformer_compiles():
     body = """p = ms.FusedMatMul<alpha=0.5>(x, W) e = ms.BiasGelu(p, b) q = MatMul(e, W)
         n = ms.SkipLayerNormalization(q, x, g, b, c) y = LayerNormalization(n, g, b)"""
