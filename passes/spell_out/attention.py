@@ -25,6 +25,8 @@ from .heads import (
 )
 
 _PADS_EVERY_MASK = 24  # Before this opset, a mask of one column broadcasts.
+# Before this opset, ONNX Runtime lets one query after a past see all keys, however many are new.
+_MASKS_A_LONE_QUERY = 25
 _UNBOUNDED = -1
 
 
@@ -98,9 +100,8 @@ def _position_conditions(
         ends = heads.by_sample(checked_below(lengths, heads.keys + 1))
         queries = heads.query_positions(ends - heads.queries)
         yield keys < ends
-    # ONNX Runtime takes a lone query after a past to be the last, however many keys are new.
-    is_decoding = heads.queries == 1 and past > 0 and not _has_left_bound(node)
-    if attribute(node, "is_causal") and not is_decoding:
+    sees_all = heads.queries == 1 and past > 0 and keys.edit.opset < _MASKS_A_LONE_QUERY
+    if attribute(node, "is_causal") and not sees_all:
         yield keys <= queries
     # No distance is greater, and a larger bound might not fit the positions' type.
     farthest = heads.queries + heads.keys

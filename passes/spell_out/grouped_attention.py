@@ -39,6 +39,7 @@ def group_query_attention(
     query, key, value = map(split_heads, (query, key, value), (count, groups, groups))
     batch, _, length, _ = query.shape
     longest = total.fixed("total_sequence_length").item()
+    require(all(x.rank == 4 for x in (past_key, past_value) if x), "its cache has not rank 4")
     capacity = max(longest, 0 if past_key is None else past_key.shape[TIME_AXIS])
     require(last.size == batch and length <= longest, "its lengths do not fit its query")
 
@@ -81,7 +82,8 @@ def _written(past: Array | None, new: Array, starts: Array, capacity: int) -> Ar
     cache = cache.where(places < starts + length, 0)
     if past is None or not past.size:
         return cache
-    require(past.dtype == new.dtype, "its cache is quantized")
+    fits = past.shape == (batch, groups, past.shape[TIME_AXIS], size) and past.dtype == new.dtype
+    require(fits, "its cache does not fit its keys")
     padded = past.pad({TIME_AXIS: (0, capacity - past.shape[TIME_AXIS])})
     return padded.where(places < starts, cache)
 

@@ -177,6 +177,10 @@ def test_group_query_attention(seed):
             "its total_sequence_length is not constant",
         ),
         (
+            "GroupQueryAttention<num_heads=1, kv_num_heads=1>(x, x, x, past, past, last, eight)",
+            "its cache does not fit its keys",
+        ),
+        (
             'GroupQueryAttention<smooth_softmax=1>(x, x, x, "", "", last, n)',
             "it has smooth_softmax=1",
         ),
@@ -185,4 +189,4 @@ def test_group_query_attention(seed):
 def test_declined(body, reason):
     numbers = {"n": np.int32([3]), "last": np.int32([2, 2]), "five": np.ones(5, np.int32)}
     given = {"x": (2, 3, 8), "W": (8, 24), "past": (2, 2, 5, 4), **numbers}
-    assert reason_for(case(f"y = ms.{body}", given)[0]) == reason
+    assert reason_for(case(f"y = ms.{body}", given, eight=np.int32(8))[0]) == reason

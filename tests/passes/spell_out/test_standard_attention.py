@@ -55,7 +55,7 @@ def random_attention(seed):
 
 def without_sentinels(outputs):
     """The lowest number would hide every other one from a relative tolerance."""
-    return [np.where(each < -6e4, -100, each).astype(each.dtype) for each in outputs]
+    return [np.where(each < -6e4, -10, each).astype(each.dtype) for each in outputs]
 
 
 @pytest.mark.parametrize("seed", range(100))
@@ -99,6 +99,12 @@ def test_a_mask_of_one_column_broadcasts_in_opset_23():
     check(*case(body, {**QKV, "m": mask}, opset=23), expected)
 
 
+@pytest.mark.parametrize("opset", [23, 24, 25])
+def test_one_causal_query_with_a_past_and_several_new_keys(opset):
+    body = 'y, a, b = Attention<is_causal=1>(q, k, v, "", past, past)'
+    check(*case(body, {**QKV, "q": (1, 2, 1, 8), "past": (1, 2, 3, 8)}, opset=opset))
+
+
 def test_scores_beyond_float16_are_computed_wide():
     given = {name: 200 * weights(*HEADS, seed=seed) for seed, name in enumerate("qkv")}
     narrow = {name: x.astype(np.float16) for name, x in given.items()}
@@ -140,7 +146,6 @@ def test_compiled(body, extra):
 
 
 def test_shapes_that_follow_are_those_of_the_result():
-    """Some releases of onnx infer the hidden size of the values, though heads share them."""
     body = """a = Attention<q_num_heads=4, kv_num_heads=2>(q, k, k)
         r = Relu(a) s = Shape(r) y = Reshape(r, s)"""
     check(*case(body, {"q": (1, 3, 16), "k": (1, 5, 8)}, opset=23))
