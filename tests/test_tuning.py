@@ -109,7 +109,9 @@ def test_unreadable_records_are_refused(tmp_path, text, message):
 
 def test_the_profile_has_a_row_for_each_kernel():
     options = CompileOptions(threads=2)
-    (row,) = profile(compiler.kernel_graph(MODEL, options), options.cpu, seconds=0)
+    (row,) = profile(
+        compiler.kernel_graph(MODEL, options), options.cpu, random_inputs(MODEL), seconds=0
+    )
     assert row.flops == 2 * 48 * 64 * 48 and np.isfinite(row.share_of_peak)
 
 

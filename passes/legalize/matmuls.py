@@ -84,7 +84,7 @@ def matmul_to_conv(node: ir.Node, edit: Editor, limit: Limit) -> None:
 def einsum_to_matmul(node: ir.Node, edit: Editor, limit: Limit) -> None:
     """Einsum  →  Transposes, sums and batched MatMuls, from left to right"""
     values = [operand(node, index) for index in range(len(node.inputs))]
-    terms, wanted = _spelt_out(Einsum.of(node), [len(dims(value)) for value in values])
+    terms, wanted = Einsum.of(node).letters([len(dims(value)) for value in values])
     require(all(len(set(term)) == len(term) for term in terms), "it takes a diagonal")
     sizes: dict[str, int] = {}
     for value, term in zip(values, terms):
@@ -113,15 +113,6 @@ def einsum_to_matmul(node: ir.Node, edit: Editor, limit: Limit) -> None:
         result = edit.op("MatMul", left, arranged(values[index], term, batch, inner, columns))
         held = batch + rows + columns
     finish(edit, node, arranged(result, held, *wanted))
-
-
-def _spelt_out(einsum: Einsum, ranks: list[int]) -> tuple[list[str], str]:
-    """Each operand's letters and the result's, with digits for the axes of an ellipsis."""
-    terms = einsum.terms
-    hidden = [rank - len(term.replace("...", "")) for term, rank in zip(terms, ranks)]
-    digits = "0123456789"[: max(hidden)]
-    spelt = [term.replace("...", digits[len(digits) - n :]) for term, n in zip(terms, hidden)]
-    return spelt, einsum.result.replace("...", digits)
 
 
 @rule("RNN")

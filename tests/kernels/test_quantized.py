@@ -110,7 +110,8 @@ def test_a_dsp_requantizes_residuals_and_gates_without_floats():
     dsp = described(threads=1, like_dsp=True)
     assert_within_a_step(model, feeds, dsp)
     layer, mean = filter(None, map(kernel_of, selected(model, dsp)[0]))
-    assert not layer.layer.epilogue.term.has_floats and not mean.pieces[0].term.has_floats
+    for term in (layer.layer.epilogue.term, mean.pieces[0].term):
+        assert not any(each.dtype.is_float for each in term.walk())
 
 
 def test_qlinear_ops_with_unsigned_weights():

@@ -12,9 +12,9 @@ from pathlib import Path
 import onnx_ir as ir
 
 from .. import targets
+from ..compiler import refusals
 from ..errors import TvmExtError, suggest
 from ..formats import onnx_file
-from ..hosts import refusals
 from ..runtime.rpc.board import MOST_SECONDS, Board
 from ..targets.machine import allowed_cpus
 from ..verification import reference, tolerances
@@ -88,7 +88,8 @@ def benchmark(
     with tempfile.TemporaryDirectory(prefix="tvm-ext-") as folder:
         progress("running the reference")
         model = onnx_file.load(source, shapes)
-        refusals.require_plain_interface(model.graph)
+        graph = model.graph
+        refusals.refuse([*refusals.in_input_shapes(graph), *refusals.in_interface(graph)])
         path = Path(folder) / "model.onnx"
         onnx_file.save(model, path)
         feeds = feeds or seeded_inputs(model)

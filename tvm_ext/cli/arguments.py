@@ -165,6 +165,9 @@ class RunArguments:
     batch: Batch = None
     precision: Precision = "fp32"
     db: Database = None
+    seed: Annotated[
+        int | None, typer.Option(min=0, help="Make the model's random ops repeatable.")
+    ] = None
     emulate: Annotated[bool, typer.Option("--emulate", help="Run under qemu-user.")] = False
     rpc: Rpc = None
     key: RpcKey = None

@@ -10,10 +10,13 @@ from ..bench.harness import Settings, benchmark
 from ..bench.peers import DEFAULT_PEERS, STOCK, Job, parse_peers
 from ..codegen.clocks import profile
 from ..compiler.driver import kernel_graph
+from ..compiler.onnx_source import load_onnx
 from ..errors import TvmExtError
 from ..runtime.rpc import Board
 from ..system.files import refuse_overwrite
 from ..targets import resolve
+from ..verification.inputs import Feeds
+from ..verification.samples import seeded_inputs
 from .arguments import BenchArguments
 from .arrays import read_arrays
 from .options import parse_shapes
@@ -44,7 +47,7 @@ def main(given: BenchArguments) -> None:
             print(tables.markdown(tables.detail(result)), *tables.notes([result]), sep="\n")
             if given.kernels:
                 job = settings.job(model, result.threads)
-                print("\n" + tables.markdown(_kernel_table(job, shapes)))
+                print("\n" + tables.markdown(_kernel_table(job, shapes, feeds)))
     print("\nWrote", " and ".join(map(str, output.write(measured, given.output, model.stem))))
 
 
@@ -67,10 +70,13 @@ def _show(step: str) -> None:
     print(f"{step} ...", file=sys.stderr, flush=True)
 
 
-def _kernel_table(job: Job, shapes: dict[str, tuple[int, ...]]) -> tables.Table:
+def _kernel_table(
+    job: Job, shapes: dict[str, tuple[int, ...]], feeds: Feeds | None
+) -> tables.Table:
     _show("timing each kernel")
     options = replace(options_of(job), shapes=shapes)
-    rows = profile(kernel_graph(job.path, options), options.cpu)
+    feeds = feeds or seeded_inputs(load_onnx(job.path, options))
+    rows = profile(kernel_graph(job.path, options), options.cpu, feeds)
     total = sum(row.seconds for row in rows)
     return [["Kernel", "Work", "µs", "Of the model", "GFLOP/s", "Of peak"]] + [
         [

@@ -45,7 +45,10 @@ def main(given: RunArguments) -> None:
         if given.report:
             print(compiled.report)
         feeds = _feeds(compiled, arrays)
-        results = venue.load(compiled).run(feeds)
+        loaded = venue.load(compiled)
+        if given.seed is not None:
+            loaded.seed(given.seed)
+        results = loaded.run(feeds)
         named = dict(zip((spec.name for spec in compiled.outputs), results))
         for name, array in named.items():
             print(f"{name!r}: {_summary(array)}")

@@ -41,10 +41,19 @@ def from_program(program: Program, cpu: Cpu, report: Report) -> StaticModel:
         peak_live_bytes=program.peak_live_bytes,
         workspace_bytes=_workspace_bytes(program),
         threads=cpu.threads,
+        can_fail=bool(program.faults),
     )
     inputs = [TensorSpec(*port) for port in program.inputs]
     outputs = [TensorSpec(*port) for port in program.outputs]
-    return StaticModel(Manifest(cpu, inputs, outputs, report), code, program.weights)
+    manifest = Manifest(
+        cpu,
+        inputs[:-1] if program.takes_seed else inputs,
+        outputs,
+        report,
+        faults=[fault.message for fault in program.faults],
+        takes_seed=program.takes_seed,
+    )
+    return StaticModel(manifest, code, program.weights)
 
 
 def generate(

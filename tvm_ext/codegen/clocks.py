@@ -112,10 +112,11 @@ def _with_clocks(program: Program) -> tuple[Program, list[Step]]:
     return changed, timed
 
 
-def profile(graph: ir.Graph, cpu: Cpu, seconds: float = 1.0) -> list[KernelTime]:
+def profile(
+    graph: ir.Graph, cpu: Cpu, feeds: Mapping[str, np.ndarray], seconds: float = 1.0
+) -> list[KernelTime]:
     """Median times over about so many seconds of runs."""
-    timed, rng = Timed(graph, cpu), np.random.default_rng(0)
-    feeds = {port.name: rng.random(port.shape).astype(port.dtype) for port in timed.program.inputs}
+    timed = Timed(graph, cpu)
     *_, warm = [timed.run(feeds)[1] for _ in range(3)]
     count = int(np.clip(seconds / warm.sum(), _FEWEST_RUNS, _MOST_RUNS))
     runs = [timed.run(feeds)[1] for _ in range(count)]

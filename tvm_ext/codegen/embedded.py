@@ -9,11 +9,13 @@ import hashlib
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
+from ..dtypes import INT32
 from ..kernels.base import ceil_div
-from ..kernels.tir import Builder, compat
+from ..kernels.tir import Builder, Value, compat
 from ..targets import Cpu
 from . import claims, entry
 from .build import generate
@@ -67,8 +69,16 @@ def embed_on(
     b.import_llvm(_as_llvm(assembly))
     # Given the address of an element instead, Relax would shrink the arena to that element.
     addresses = [buffer.data for buffer in (*passed, arena)]
-    entry.emit_run(b, program, addresses, lambda symbol: f"{name}_{symbol}")
-    return Embedded(name, cpu, compat.buffer_function(buffers, compat.allocate(arena, b.finish())))
+    status = b.register(Value.of(0, INT32)) if program.faults else None
+    # The arena is given back before an error is raised.
+    with b.block(partial(compat.allocate_in_scope, arena)):
+        entry.emit_run(b, program, addresses, lambda symbol: f"{name}_{symbol}")
+        if status:
+            b.call(f"{name}_{entry.STATUS}", arena.data, status.address())
+    if status:
+        for number, fault in enumerate(program.faults, 1):
+            b.emit(compat.assertion((~status.equals(number)).expr, fault.message))
+    return Embedded(name, cpu, compat.buffer_function(buffers, b.finish()))
 
 
 def _assembly(program: Program, cpu: Cpu) -> tuple[str, str]:

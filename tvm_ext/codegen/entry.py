@@ -1,6 +1,10 @@
 """The code that calls a program's kernels in order.
 
     int tvm_ext_run(void* input0, ..., void* output0, ..., void* weights, void* arena)
+    int tvm_ext_status(void* arena, int32_t* status)
+
+After a run, the status is 0, or the number from 1 of the first check that failed. No kernel stops
+for one, so no thread is ever left waiting.
 
 The steps come in stretches, each one function. Threads start once for a stretch, and share its
 kernels as claims.py describes.
@@ -10,14 +14,14 @@ import itertools
 from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
-from ..dtypes import UINT8
+from ..dtypes import INT32, UINT8
 from ..kernels.base import Kernel
-from ..kernels.tir import Builder, IndexLike, Pointer, compat
+from ..kernels.tir import Builder, IndexLike, Pointer, Value, compat, where
 from ..system.installed import tvm
 from . import claims
 from .program import ARENA, Program, Step
 
-ENTRY = "tvm_ext_run"
+ENTRY, STATUS = "tvm_ext_run", "tvm_ext_status"
 
 
 class _Stretch(NamedTuple):
@@ -51,6 +55,8 @@ def modules(program: Program, parts: int = 1, with_entry: bool = True) -> list[t
         emit_run(b, program, [argument.address() for argument in arguments])
         callers[ENTRY] = _c_function(ENTRY, b, arguments)
     callees = list(program.functions.items())
+    if program.faults:
+        callees.append((STATUS, _status_function(program)))
     if any(each.is_shared for each in stretches):
         callees += claims.functions(program.cpu).items()
     count = min(parts, len(callees))
@@ -72,6 +78,17 @@ def emit_run(
             threads = b.parallel(program.cpu.threads)
         for thread in threads:
             b.call(symbol(stretch.name), *addresses, b.expr(thread))
+
+
+def _status_function(program: Program) -> compat.PrimFunc:
+    b = Builder(program.cpu)
+    arena, status = b.pointer("arena", INT32, 1), b.pointer("status", INT32, 1)
+    first = b.register(Value.of(0, INT32))
+    for number, fault in reversed(list(enumerate(program.faults, 1))):
+        is_clear = (arena + fault.offset // INT32.size).load().equals(0)
+        first.set(where(is_clear, first, number))
+    status.store(first)
+    return _c_function(STATUS, b, [arena, status])
 
 
 def _new_function(program: Program) -> tuple[Builder, list[Pointer]]:

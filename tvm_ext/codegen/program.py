@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 import onnx_ir as ir
 
-from ..graph.kernel_call import kernel_of
+from ..graph.kernel_call import FAULT, SEED, kernel_of
 from ..graph.query import dtype_of, is_constant, is_op, operand, static_shape
 from ..kernels.base import CFunction, Kernel
 from ..kernels.elementwise import Elementwise, byte_copy
@@ -48,6 +48,13 @@ class Place(NamedTuple):
     offset: int
 
 
+class Fault(NamedTuple):
+    """A way in which a run can fail. Each run sets or clears its flag, an int32 in the arena."""
+
+    message: str
+    offset: int
+
+
 @dataclass(frozen=True)
 class Step:
     """One call of a kernel."""
@@ -70,6 +77,8 @@ class Program:
     peak_live_bytes: int
     steps: list[Step]
     functions: dict[str, PrimFunc]
+    faults: list[Fault]  # in the order of their checks
+    takes_seed: bool  # as its last input
 
 
 class _KernelCall(NamedTuple):
@@ -127,6 +136,10 @@ def plan(graph: ir.Graph, cpu: Cpu, code: dict[str, CFunction] | None = None) ->
         peak_live_bytes=arena.peak_live_bytes,
         steps=steps,
         functions={step.kernel.name: code[step.kernel.name].function for step in steps},
+        faults=[
+            Fault(v.meta[FAULT], at.offset) for v, at in arena.places.items() if FAULT in v.meta
+        ],
+        takes_seed=SEED in graph.meta,
     )
 
 
@@ -171,7 +184,7 @@ def _plan_arena(
                 lifetimes.setdefault(value, Lifetime(Port.of(value).nbytes, time, time))
         for value in (*call.reads, *call.writes):
             if value in lifetimes:
-                lifetimes[value].last = time
+                lifetimes[value].last = len(calls) if FAULT in value.meta else time
 
     # Each worker's scratch has a region to itself, so that its lines never change cores.
     shared, own = list(lifetimes.values()), [each for used in scratch for each in used]

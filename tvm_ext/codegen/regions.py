@@ -63,7 +63,19 @@ def _stages(graph: ir.Graph, ours: set[ir.Node]) -> dict[ir.Node, int]:
             stages[node] = stage | 1
         else:
             stages[node] = last_other = max(stage + stage % 2, last_other)
-    return stages
+    # A host would drop a call that only checks, so checks join the last stage that has results.
+    checks = _only_for_checks(graph, ours)
+    last = max((stages[node] for node in ours - checks), default=1)
+    return stages | {node: max(stages[node], last) for node in checks}
+
+
+def _only_for_checks(graph: ir.Graph, ours: set[ir.Node]) -> set[ir.Node]:
+    found: set[ir.Node] = set()
+    for node in reversed(graph):
+        is_private = not any(value.is_graph_output() for value in node.outputs)
+        if node in ours and is_private and found.issuperset(node.successors()):
+            found.add(node)
+    return found
 
 
 class _Joiner:
@@ -102,7 +114,7 @@ class _Joiner:
     def _embedded(self, program: Program) -> Embedded:
         calls = tuple((step.kernel.name, step.places, step.scratch) for step in program.steps)
         ports = tuple((port.shape, port.dtype) for port in (*program.inputs, *program.outputs))
-        key = calls, ports, len(program.inputs), program.weights.size
+        key = calls, ports, len(program.inputs), program.weights.size, tuple(program.faults)
         if key not in self._programs:
             self._programs[key] = embed(program, self._cpu)
         return self._programs[key]
@@ -110,7 +122,9 @@ class _Joiner:
 
 def _like(value: ir.Value) -> ir.Value:
     const_value = value.const_value if is_constant(value) else None
-    return ir.Value(name=value.name, shape=value.shape, type=value.type, const_value=const_value)
+    copy = ir.Value(name=value.name, shape=value.shape, type=value.type, const_value=const_value)
+    copy.meta.update(value.meta)
+    return copy
 
 
 def _copied(

@@ -31,6 +31,7 @@ class VmModule:
     reason: str
     inputs: Sequence[TensorSpec]
     outputs: Sequence[TensorSpec]
+    takes_seed: bool = False
 
 
 # What is ready to build. A graph is static, and has only Kernel and Reshape nodes.
@@ -61,7 +62,10 @@ def build_model(prepared: Prepared, cpu: Cpu, report: Report) -> Model:
         )
     with quietly("build this model for its virtual machine"):
         files = _vm_files(prepared.module, cpu)
-    return VmModel(Manifest(cpu, prepared.inputs, prepared.outputs, report), files)
+    manifest = Manifest(
+        cpu, prepared.inputs, prepared.outputs, report, takes_seed=prepared.takes_seed
+    )
+    return VmModel(manifest, files)
 
 
 def _vm_files(module: tvm.IRModule, cpu: Cpu) -> dict[str, bytes]:

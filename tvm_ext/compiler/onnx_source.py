@@ -10,20 +10,25 @@ import onnx_ir as ir
 from ..formats import onnx_file
 from ..formats.onnx_expand import expand_definitions
 from ..formats.onnx_normalize import normalize
-from ..graph import dtype_of
+from ..graph import dtype_of, is_op, static_shape
+from ..graph.kernel_call import KERNEL_DOMAIN, SEED
 from ..graph.limits import require_tensors_fit
-from ..hosts import current, mxnet_model, refusals
-from ..hosts.lift.lifted import Lifted
-from ..hosts.stock_calls import NeedsVm
+from ..graph.query import OPAQUE_DOMAIN, describe, is_constant
+from ..graph.shapes import is_sized_at_run_time
+from ..hosts import current, importer_flaws, mxnet_model
 from ..hosts.stock_import import quietly
-from ..hosts.write.ops import WRITES
 from ..kernels import selection
+from ..passes import spell_out
 from ..passes.rebatch import rebatch_model
-from ..passes.spell_out import SPELL_OUT
+from ..report import explain
 from ..runtime.manifest import TensorSpec
-from ..system.installed import HOST_NAME
-from .building import Prepared, VmModule, generate_kernels, made_static
+from . import refusals
+from .building import Prepared, VmModule, generate_kernels
 from .options import CompileOptions
+from .refusals import Obstacle
+
+# What has a kernel or a rule of ours. Any other op is replaced by its definition, if it has one.
+_OUR_OPS = selection.OP_TYPES | spell_out.OP_TYPES
 
 
 def is_onnx(source: object) -> TypeGuard[onnx_file.Source]:
@@ -39,45 +44,56 @@ def load_onnx(source: onnx_file.Source, options: CompileOptions) -> ir.Model:
 
 
 def prepare_onnx(source: onnx_file.Source, options: CompileOptions) -> Prepared:
-    """Load the model, refuse what cannot be compiled, and run the passes."""
+    """Load the model and run the passes. Raises one error for all that cannot be compiled."""
     model = load_onnx(source, options)
     graph = normalize(model).graph
-    SPELL_OUT.run(graph)
     require_tensors_fit(graph)
-    refusals.require_known_ops(graph)
-    refusals.require_plain_interface(graph)
-    expand_definitions(model, _ComputedOps())
-    for each in options.passes():
-        each.run(graph)
-    refusals.require_sound_fallbacks(graph, HOST_NAME)
-    try:
-        return made_static(Lifted("main", graph), options.cpu)
-    except NeedsVm as reason:
-        inputs = [_spec(value) for value in graph.inputs]
-        outputs = [_spec(value) for value in graph.outputs]
-        generate_kernels(graph, options.cpu)
-        with quietly("import this model"):
-            module = current.backend.import_graph(graph)
-        return VmModule(module, str(reason), inputs, outputs)
+    dynamic = _select_kernels(model, options)
+    if not dynamic:
+        return graph
+    takes_seed = SEED in graph.meta
+    inputs = [_spec(value) for value in graph.inputs if value is not graph.meta.get(SEED)]
+    outputs = [_spec(value) for value in graph.outputs]
+    reason = f"{describe(dynamic[0])} has control flow or a shape that depends on data"
+    generate_kernels(graph, options.cpu)
+    with quietly("import this model"):
+        module = current.backend.import_graph(graph)
+    return VmModule(module, reason, inputs, outputs, takes_seed)
 
 
-class _ComputedOps:
-    """The ops that are not replaced by their definitions in the ONNX standard."""
+def _select_kernels(model: ir.Model, options: CompileOptions) -> list[ir.Node]:
+    """Returns the nodes that are left to the virtual machine."""
+    graph = model.graph
+    free_inputs = list(refusals.in_input_shapes(graph))
+    with explain() as report:
+        spell_out.SPELL_OUT.run(graph)
+        obstacles = refusals.set_aside_unknown(graph, _OUR_OPS, report)
+        obstacles += refusals.in_interface(graph)
+        if free_inputs:
+            refusals.refuse(free_inputs + obstacles)
+        while expand_definitions(model, _OUR_OPS):
+            spell_out.SPELL_OUT.run(graph)
+        for each in options.passes():
+            each.run(graph)
+    left = [node for node in graph if not _needs_no_code(node)]
+    dynamic = [node for node in left if is_sized_at_run_time(node)]
+    obstacles += refusals.without_kernels([n for n in left if not is_sized_at_run_time(n)], report)
+    # After an unknown op no shape is known, so nothing can be said of the nodes there.
+    if not any(node.domain == OPAQUE_DOMAIN for node in graph.all_nodes()):
+        obstacles += (Obstacle.of(*found) for found in importer_flaws.found_in(dynamic))
+    refusals.refuse(obstacles)
+    return dynamic
 
-    def __contains__(self, op_type: object) -> bool:
-        if (
-            selection.handles(str(op_type))
-            or op_type in WRITES
-            or not _has_definition(str(op_type))
-        ):
-            return True
-        # Asked last, because TVM's importer is slow to load.
-        return op_type in current.backend.importable_ops()
 
-
-def _has_definition(op_type: str) -> bool:
-    schema = onnx.defs.get_schema(op_type)
-    return schema.has_function or schema.has_context_dependent_function  # type: ignore[attr-defined]
+def _needs_no_code(node: ir.Node) -> bool:
+    """Whether it is a kernel already, has been refused, or only renames a block of memory."""
+    if node.domain in (KERNEL_DOMAIN, OPAQUE_DOMAIN):
+        return True
+    is_static = None not in map(static_shape, (*node.inputs, *node.outputs))
+    is_plain = is_static and dtype_of(node.outputs[0]) in selection.TYPES
+    return (
+        is_op(node, "Reshape", "Identity") and is_plain and all(map(is_constant, node.inputs[1:]))
+    )
 
 
 def _spec(value: ir.Value) -> TensorSpec:

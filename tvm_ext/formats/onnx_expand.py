@@ -1,4 +1,4 @@
-"""Replaces ops that neither a kernel nor TVM computes by their definitions in the ONNX standard."""
+"""Replaces the ops that we do not compute ourselves by their definitions in the ONNX standard."""
 
 from collections.abc import Container
 from typing import Any
@@ -11,21 +11,14 @@ from ..graph.query import is_read
 from .onnx_normalize import normalize
 
 _DOMAIN = "tvm_ext.expanded"
-# TVM has these, but in part, wrongly or slowly. Their definitions run on our kernels.
-_PREFERRED = frozenset(
-    {
-        "DynamicQuantizeLinear",
-        "HammingWindow",
-        "MeanVarianceNormalization",
-        "NegativeLogLikelihoodLoss",
-        "SoftmaxCrossEntropyLoss",
-    }
-)
 
 
-def expand_definitions(model: ir.Model, computed: Container[str]) -> None:
-    """Inline the definition of each op that is not among `computed`, in a normalized model."""
-    opset = opset_of(model.graph)
+def expand_definitions(model: ir.Model, computed: Container[str]) -> bool:
+    """Inline the definition of each op that is not among `computed`, in a normalized model.
+
+    Says whether there was any.
+    """
+    opset, changed = opset_of(model.graph), False
     # A definition may use another op that has one.
     while nodes := [node for node in model.graph if _is_wanted(node, computed)]:
         for index, node in enumerate(nodes):
@@ -42,7 +35,9 @@ def expand_definitions(model: ir.Model, computed: Container[str]) -> None:
             function = ir.serde.deserialize_function(proto)
             model.functions[function.identifier()] = function
             model.opset_imports[node.domain] = 1
+            changed = True
         normalize(model)
+    return changed
 
 
 def _is_wanted(node: ir.Node, computed: Container[str]) -> bool:
@@ -50,7 +45,10 @@ def _is_wanted(node: ir.Node, computed: Container[str]) -> bool:
         return False
     if node.op_type == "LayerNormalization":
         return any(map(is_read, node.outputs[1:]))
-    return node.op_type in _PREFERRED or node.op_type not in computed
+    if node.op_type in computed or not onnx.defs.has(node.op_type):
+        return False
+    schema: Any = onnx.defs.get_schema(node.op_type)
+    return schema.has_function or schema.has_context_dependent_function
 
 
 def _definition(node: ir.Node, opset: int) -> onnx.FunctionProto | None:

@@ -150,6 +150,10 @@ class Editor:
             old.replace_all_uses_with(value, replace_graph_outputs=True)
         self._remove_dead([*nodes, *reversed(drafts)], replaced=set(nodes))
 
+    def keep(self, value: ir.Value) -> None:
+        """Add a draft that has an effect though nothing reads it, and those that it needs."""
+        self._remove_dead(self._commit([value])[::-1])
+
     def rewire(self, node: ir.Node, index: int, value: ir.Value) -> None:
         """Change one edge. `node` must not stand before the anchor."""
         drafts = self._commit([value])

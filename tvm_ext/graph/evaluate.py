@@ -13,10 +13,11 @@ import onnx
 import onnx_ir as ir
 
 from .ops import Slice, Trait, axis_of, constant_node_tensor, has_trait, permutation_of
-from .query import INSTALLED_OPSET, attribute, constant, static_shape
+from .query import INSTALLED_OPSET, attribute, constant, dtype_of, static_shape
 
 _OLDEST_RUNNABLE_OPSET = 7
 _IR_VERSION = 10
+_BFLOAT16 = ir.DataType.BFLOAT16.numpy()
 _FATAL_ERRORS_ONLY = 4  # a log level of ONNX Runtime
 _ELEMENTWISE: dict[str, Callable[..., np.ndarray]] = {
     "Abs": np.abs,
@@ -61,8 +62,16 @@ def _with_numpy(node: ir.Node) -> np.ndarray | None:
     moved = _move(node, inputs)
     if moved is not None:
         return moved
+    if node.op_type == "Cast" and _BFLOAT16 in (inputs[0].dtype, dtype_of(node.outputs[0])):
+        return _cast_bfloat(inputs[0], np.dtype(dtype_of(node.outputs[0])))
     are_numbers = all(each.dtype.kind in "biuf" for each in inputs)
     return _calculate(node, inputs) if are_numbers and len(inputs) == len(node.inputs) else None
+
+
+def _cast_bfloat(x: np.ndarray, dtype: np.dtype) -> np.ndarray | None:
+    """ONNX Runtime cannot hand bfloat16 to NumPy."""
+    are_plain = all(each.kind in "biuf" or each == _BFLOAT16 for each in (x.dtype, dtype))
+    return x.astype(np.float32).astype(dtype) if are_plain else None
 
 
 def _move(node: ir.Node, inputs: list[np.ndarray]) -> np.ndarray | None:

@@ -6,6 +6,10 @@ import onnx_ir as ir
 
 KERNEL_DOMAIN = "tvm_ext"
 KERNEL_OP = "Kernel"
+# In the `meta` of a kernel's int32 output: the error of a run in which that is not zero.
+FAULT = "fault"
+# In the `meta` of a graph that draws random numbers: its last input, which seeds them.
+SEED = "seed"
 
 
 def kernel_of(node: ir.Node) -> Any:

@@ -9,13 +9,28 @@ import onnx_ir as ir
 
 from ..errors import TvmExtError
 from .ops import may_be_misjudged, runtime_sizes
-from .query import INSTALLED_OPSET, Dim, is_constant, opset_of, static_shape, subgraphs
+from .query import (
+    INSTALLED_OPSET,
+    Dim,
+    attribute,
+    constant,
+    is_constant,
+    is_read,
+    opset_of,
+    optional_operand,
+    static_shape,
+    subgraphs,
+)
 
 # Rules draft these so often that they skip ONNX's inference.
 _ARITHMETIC = frozenset({"Add", "Sub", "Mul", "Div"})
 # ONNX defines these as functions, and infers nothing for one of them alone.
 _COMPARISONS = frozenset({"GreaterOrEqual", "LessOrEqual"})
-_SHAPE_KEEPING = frozenset({"GroupNormalization", "MeanVarianceNormalization"})
+_SHAPE_KEEPING = frozenset(
+    {"GroupNormalization", "MeanVarianceNormalization"}
+    # Older releases of onnx lack these.
+    | {"BitCast", "CumProd", "Expm1", "Log1p", "Swish"}
+)
 # Inference reads the data of shape-like inputs only, and those are short.
 _LARGEST_SHAPE_INPUT = 1024
 INFERENCE_ERRORS = (
@@ -53,12 +68,16 @@ def _infer_directly(node: ir.Node, inputs: list[ir.Value]) -> bool:
         shape = ir.Shape(_broadcast(*shapes))
     elif node.op_type in _SHAPE_KEEPING:
         shape = inputs[0].shape
+    elif node.op_type == "MaxUnpool" and (sizes := constant(optional_operand(node, 2))) is not None:
+        shape = ir.Shape(sizes.tolist())
     elif node.op_type == "Range" and any(shapes):
         # Runtimes take vectors of one element for its bounds, which inference does not.
         shape = ir.Shape([None])
     else:
         return False
-    node.outputs[0].type = inputs[0].type
+    is_cast = node.op_type == "BitCast"
+    dtype = ir.DataType(attribute(node, "to")) if is_cast else inputs[0].dtype
+    node.outputs[0].type = None if dtype is None else ir.TensorType(dtype)
     node.outputs[0].shape = shape
     return True
 
@@ -115,6 +134,21 @@ def refine_outputs(node: ir.Node, opset: int) -> bool:
             learnt |= any(isinstance(b, int) and not isinstance(a, int) for a, b in zip(old, new))
             value.shape = ir.Shape(dims)
     return learnt
+
+
+def is_sized_at_run_time(node: ir.Node) -> bool:
+    """Whether the node has control flow, or a size that its operands' shapes do not give."""
+    if subgraphs(node) or any(x is not None and static_shape(x) is None for x in node.inputs):
+        return True
+    # A size that the file declares for an output is no proof.
+    declared = [value.shape for value in node.outputs]
+    for value in node.outputs:
+        value.shape = None
+    refine_outputs(node, opset_of(node.graph) if node.graph else INSTALLED_OPSET)
+    is_unknown = any(is_read(value) and static_shape(value) is None for value in node.outputs)
+    for value, shape in zip(node.outputs, declared):
+        value.shape = shape
+    return is_unknown
 
 
 def refuse_invalid_nodes(graph: ir.Graph) -> None:

@@ -10,6 +10,7 @@ from ..dtypes import (
     DType,
 )
 from ..targets import Cpu
+from .access import Access
 from .tir import Builder, IndexLike, Pointer, compat
 
 # Waking a second core costs about as much as this many vector instructions.
@@ -101,6 +102,14 @@ class Tunable(Kernel):
     def choice(self) -> Choice:
         """This option in tuning records. Its keys and values are part of their format."""
         raise NotImplementedError
+
+
+@dataclass(frozen=True, kw_only=True)
+class FixedKernel(Kernel):
+    """A kernel with no options and no epilogue."""
+
+    reads: tuple[Access, ...] = ()
+    writes: tuple[Access, ...] = ()
 
 
 def ceil_div(a: int, b: int) -> int:

@@ -5,6 +5,7 @@ the products to that lane. No form here saturates.
 """
 
 from dataclasses import dataclass, replace
+from functools import cache
 
 from ..dtypes import BFLOAT16, FLOAT32, INT8, INT16, INT32, DType
 from ..targets import Cpu
@@ -72,7 +73,13 @@ class Dot:
         return total
 
 
-FLOAT = Dot(FLOAT32, FLOAT32, FLOAT32)
+@cache
+def plain_dot(dtype: DType) -> Dot:
+    """The step that multiplies and adds in one type."""
+    return Dot(dtype, dtype, dtype)
+
+
+FLOAT = plain_dot(FLOAT32)
 
 
 def bfloat_dots(cpu: Cpu) -> list[Dot]:

@@ -5,7 +5,9 @@ from collections.abc import Sequence
 
 from ..dtypes import (
     FLOAT32,
+    FLOAT64,
     INT32,
+    INT64,
 )
 from .tir import Builder, Value, where
 
@@ -30,11 +32,22 @@ _NORMAL_TAIL = (  # Φ(-x)^(-1/8) on [0, 6]; it goes on rising after that
     0.108769536,
     1.09050763,
 )
+_ATAN = (  # atan(x) / x as a function of x², on [0, 1]
+    -0.00482252327,
+    0.0247340278,
+    -0.0602030855,
+    0.0996847035,
+    -0.140413269,
+    0.19974214,
+    -0.333323916,
+    1.0,
+)
 _LN2_HIGH = 0.693359375  # has few bits, so its products with small integers are exact
 _LN2_LOW = math.log(2) - _LN2_HIGH
 _ROUNDER = 1.5 * 2**23  # adding it leaves a rounded integer in the low bits
 _ROUNDER_BITS = 0x4B400000
 _INFINITY_BITS = 0x7F800000
+_DOUBLE_INFINITY_BITS = 0x7FF0 << 48
 _ROOT_HALF_BITS = 0x3F3504F3
 _EXPONENT_BIAS, _MANTISSA_BITS = 127, 23
 
@@ -104,11 +117,24 @@ def tanh(b: Builder, x: Value) -> Value:
 def erf(b: Builder, x: Value) -> Value:
     size = b.keep(x.apply("abs").at_most(4))
     magnitude = _expm1(b, _polynomial(size, _LOG_ERFC) * size).apply("abs")
+    return _with_sign_of(x, magnitude)
+
+
+def atan(b: Builder, x: Value) -> Value:
+    size = b.keep(x.apply("abs"))
+    small = b.keep(where(size > 1, 1 / size, size))
+    angle = b.keep(_polynomial(b.keep(small * small), _ATAN) * small)
+    return _with_sign_of(x, where(size > 1, math.pi / 2 - angle, angle))
+
+
+def _with_sign_of(x: Value, magnitude: Value) -> Value:
     return (magnitude.bitcast(INT32) | (x.bitcast(INT32) & -(2**31))).bitcast(FLOAT32)
 
 
 def is_nan(b: Builder, x: Value) -> Value:
     """Whether x is a NaN, by its bits: without the sign, every NaN is above infinity."""
+    if x.dtype is FLOAT64:
+        return (x.bitcast(INT64) & (2**63 - 1)) > _DOUBLE_INFINITY_BITS
     return (x.bitcast(INT32) & 0x7FFFFFFF) > _INFINITY_BITS
 
 
@@ -144,7 +170,7 @@ def log(b: Builder, x: Value) -> Value:
 
 
 def log1p(b: Builder, x: Value) -> Value:
-    """ln(1 + x), for finite x >= 0."""
+    """ln(1 + x), for finite x above -1."""
     grown = b.keep(x + 1)
     return log(b, grown) - ((grown - 1) - x) / grown
 

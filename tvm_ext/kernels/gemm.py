@@ -18,6 +18,7 @@ from .access import offset_of
 from .base import Choice, ceil_div
 from .dot import Dot
 from .epilogue import Epilogue, Pixel, Result, numbered
+from .positions import stored_as
 from .sums import PRODUCT, Sum
 from .tir import Builder, IndexLike, Pointer, Register, Value
 
@@ -163,7 +164,7 @@ class Tiling:
         *outer, taps, channels, columns = matrix.shape
         depth, padded = self.dot.depth, self.padded(columns)
         steps = ceil_div(channels, depth)
-        matrix = matrix.astype(self.dot.weight.numpy, copy=False)
+        matrix = stored_as(matrix, self.dot.weight)
         if steps * depth > channels or padded > columns:
             margins = [(0, steps * depth - channels), (0, padded - columns)]
             matrix = np.pad(matrix, [(0, 0)] * (len(outer) + 1) + margins)

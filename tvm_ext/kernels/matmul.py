@@ -14,7 +14,7 @@ from ..dtypes import (
 )
 from .access import Access, Strided, across_lanes, copy, fill
 from .base import Blocks, Kernel, ceil_div, share, workers_for
-from .dot import FLOAT
+from .dot import FLOAT, Dot
 from .epilogue import Epilogue, Pixel
 from .functions import exp_nonpositive, is_nan
 from .gemm import DataRows, Finish, Rows, Tap, Tiling, finish_with
@@ -51,11 +51,12 @@ class MatMul(Kernel):
     left: Access | Scores
     right: Access
     epilogue: Epilogue
+    dot: Dot = FLOAT  # which `Scores` need
 
     @property
     def workers(self) -> int:
         tasks = math.prod(self.batch) * ceil_div(self.rows, _LEAST_ROWS_FOR_A_WORKER)
-        return workers_for(self.cpu, tasks, self.flops // (2 * FLOAT.lanes(self.cpu)))
+        return workers_for(self.cpu, tasks, self.flops // (2 * self.dot.lanes(self.cpu)))
 
     @property
     def flops(self) -> int:
@@ -79,12 +80,12 @@ class MatMul(Kernel):
             else:
                 left = _matrix(self.left, io, first)
             right = _matrix(self.right, io, matrix)
-            _product(b, (blocks.size, self.depth, self.columns), left, right, finish)
+            self._product(b, (blocks.size, self.depth, self.columns), left, right, finish)
 
     def _row_blocks(self) -> Blocks:
         """Blocks that fit half of L2, in a number that the workers share evenly."""
         matrices, workers = math.prod(self.batch), self.workers
-        count = ceil_div(self.rows * self.depth * FLOAT32.size, self.cpu.l2_bytes // 2)
+        count = ceil_div(self.rows * self.depth * self.dot.data.size, self.cpu.l2_bytes // 2)
         while matrices * count % workers and matrices * count < _TASKS_PER_WORKER * workers:
             count += 1
         return Blocks.of(self.rows, count)
@@ -105,7 +106,7 @@ class MatMul(Kernel):
 
         left, right = _matrix(scores.left, io, first), _matrix(scores.right, io, first[:-1])
         finish = finish_with(b, scores.logits.into_scratch(), locate)
-        _product(b, (rows, scores.depth, self.depth), left, right, finish)
+        self._product(b, (rows, scores.depth, self.depth), left, right, finish)
         gains = _exponentiate(b, block, rows, width)
         if scores.clears_nan:
             for row in b.loop(rows):
@@ -113,6 +114,27 @@ class MatMul(Kernel):
                     (gains + row).store(Value.of(0))
                     fill(b, [width], Strided(block.at([row]), [1]), 0, lanes=lanes)
         return block, gains
+
+    def _product(
+        self, b: Builder, shape: tuple[int, int, int], left: Strided, right: Strided, finish: Finish
+    ) -> None:
+        """One product of [rows, depth] by [depth, columns], packing each panel before its sweep."""
+        rows, depth, columns = shape
+        options = Tiling.options(b.cpu, self.dot, rows, columns)
+        tiling = min(options, key=lambda each: each.cycles(rows, columns, depth))
+        packed = b.scratch(self.dot.weight, depth * tiling.width)
+        row_pitch, step = left.strides
+        data = DataRows.strided(rows, left.start, row_pitch, [Tap(depth, step)])
+        for number in b.loop(ceil_div(columns, tiling.width)):
+            for panel in tiling.panel_cases(b, number, columns):
+                pitch = panel.vectors * tiling.lanes
+                if pitch > panel.width:
+                    fill(b, [depth * pitch], Strided(packed, [1]), 0, lanes=tiling.lanes)
+                source = right.moved(panel.first * right.strides[1])
+                copy(
+                    b, [depth, panel.width], source, Strided(packed, [pitch, 1]), lanes=tiling.lanes
+                )
+                tiling.sweep(b, data, panel, weights=packed, finish=finish)
 
 
 def _matrix(access: Access, io: Sequence[Pointer], coordinates: Sequence[IndexLike]) -> Strided:
@@ -173,23 +195,3 @@ def _exponentiate(b: Builder, block: Strided, rows: int, width: int) -> Pointer:
         largest = b.keep((results + row).load())
         (results + row).store(1 / reduce_row(row, 0, Value.__add__, partial(power, largest)))
     return results
-
-
-def _product(
-    b: Builder, shape: tuple[int, int, int], left: Strided, right: Strided, finish: Finish
-) -> None:
-    """One product of [rows, depth] by [depth, columns], packing each panel before its sweep."""
-    rows, depth, columns = shape
-    options = Tiling.options(b.cpu, FLOAT, rows, columns)
-    tiling = min(options, key=lambda each: each.cycles(rows, columns, depth))
-    packed = b.scratch(FLOAT32, depth * tiling.width)
-    row_pitch, step = left.strides
-    data = DataRows.strided(rows, left.start, row_pitch, [Tap(depth, step)])
-    for number in b.loop(ceil_div(columns, tiling.width)):
-        for panel in tiling.panel_cases(b, number, columns):
-            pitch = panel.vectors * tiling.lanes
-            if pitch > panel.width:
-                fill(b, [depth * pitch], Strided(packed, [1]), 0, lanes=tiling.lanes)
-            source = right.moved(panel.first * right.strides[1])
-            copy(b, [depth, panel.width], source, Strided(packed, [pitch, 1]), lanes=tiling.lanes)
-            tiling.sweep(b, data, panel, weights=packed, finish=finish)

@@ -13,12 +13,13 @@ from ..dtypes import (
     BFLOAT16,
     BOOL,
     FLOAT32,
+    FLOAT64,
     INT32,
     INT64,
     DType,
 )
 from ..targets import Cpu
-from . import functions
+from . import doubles, functions
 from .tir import Builder, Value, where
 
 TermLike = Union["Term", float]
@@ -90,7 +91,8 @@ class Term:
         return Term(op, (self, *map(self.like, others)), dtype or self.dtype)
 
     def cast(self, dtype: DType) -> "Term":
-        if self.op == CONST and self.dtype is not FLOAT32 and dtype in (INT32, FLOAT32):
+        is_exact = dtype in (FLOAT32, FLOAT64) or (dtype is INT32 and not self.dtype.is_float)
+        if self.op == CONST and is_exact:
             return Term.of(
                 np.array(self.number, self.dtype.numpy).astype(dtype.numpy).item(), dtype
             )
@@ -144,12 +146,20 @@ class Term:
         return applied[self]
 
     @cached_property
-    def has_floats(self) -> bool:
-        return any(term.dtype.is_float for term in self.walk())
+    def _lane_type(self) -> DType:
+        """The type that decides how many lanes fill a register."""
+        floats = {term.dtype for term in self.walk() if term.dtype.is_float}
+        return FLOAT64 if FLOAT64 in floats else FLOAT32 if floats else INT32
+
+    @property
+    def is_library_call(self) -> bool:
+        return self.dtype is FLOAT64 and self.op in doubles.FUNCTIONS
 
     def lanes(self, cpu: Cpu) -> int:
         """How many elements the processor evaluates this for at once."""
-        return cpu.lanes(FLOAT32 if self.has_floats else INT32)
+        if self._lane_type is FLOAT64 and any(term.is_library_call for term in self.walk()):
+            return 1
+        return cpu.lanes(self._lane_type)
 
     @cached_property
     def cost(self) -> int:
@@ -187,6 +197,7 @@ OPS: dict[str, Op] = {
     "mul": _operator("Mul"),
     "div": _operator("Div", cost=5),
     "quotient": _guarded("Div", lambda x: -x),
+    "fmod": _operator("Mod", cost=100),
     "remainder": _guarded("Mod", lambda x: x.like(0)),
     "max": Op(lambda b, x, y: x.at_least(y)),
     "min": Op(lambda b, x, y: x.at_most(y)),
@@ -196,6 +207,7 @@ OPS: dict[str, Op] = {
     "isnan": Op(functions.is_nan),
     "and": Op(lambda b, x, y: x & y),
     "or": Op(lambda b, x, y: x | y),
+    "xor": _operator("bitwise_xor"),
     "shift_left": _operator("shift_left"),
     "shift_right": _operator("shift_right"),
     "multiply_high": Op(lambda b, x, y: (x.cast(INT64) * y.cast(INT64) >> 32).cast(INT32), 3),
@@ -206,11 +218,14 @@ OPS: dict[str, Op] = {
     "round_small": Op(functions.round_small, 2),
     "round_to_integer": Op(functions.round_to_integer, 2),
     **{name: _operator(name) for name in ("abs", "floor", "ceil", "nearbyint")},
-    **{name: _operator(name, cost=100) for name in ("sin", "cos", "power")},
+    **{name: _operator(name, cost=100) for name in ("sin", "cos", "tan")},
+    # TVM prints a warning for a constant exponent.
+    "power": Op(lambda b, x, y: x.apply("power", b.keep(y)), 100),
     **{
         name: Op(getattr(functions, name), 16, reads_twice=True)
         for name in ("exp", "exp_nonpositive", "expm1", "sigmoid", "tanh", "erf", "log", "log1p")
     },
+    "atan": Op(functions.atan, 16, reads_twice=True),
     "gelu": Op(functions.gelu, 16, reads_twice=True),
 }
 
@@ -225,7 +240,7 @@ def identity_of(reduction: str, dtype: DType) -> float:
 def evaluate(
     b: Builder,
     term: Term,
-    load: Callable[[int, Value | None], Value],
+    load: Callable[[int, Value | None], Value] | None,
     known: dict[Term, Value],
 ) -> Value:
     """Emit a formula. `known` gives the terms already computed, such as reductions."""
@@ -245,11 +260,16 @@ def evaluate(
             values[each] = Value.of(each.number, each.dtype)
             continue
         if each.op == LOAD:
+            assert load is not None, "this formula may read only variables"
             value = load(each.position, b.keep(args[0]) if args else None).cast(each.dtype)
         elif each is term and each.op == "max" and each.args[1] is Term.of(0):
             value = functions.relu(b, b.keep(args[0]))
         elif each.op == "cast":
             value = args[0].cast(each.dtype)
+        elif each.op == "bitcast":
+            value = args[0].bitcast(each.dtype)
+        elif each.is_library_call:
+            value = doubles.FUNCTIONS[each.op](b, *args)
         else:
             value = OPS[each.op].emit(b, *args)
         values[each] = b.keep(value) if reads[each] > 1 else value

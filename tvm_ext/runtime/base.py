@@ -1,5 +1,7 @@
 """What every compiled model offers, wherever it runs."""
 
+import itertools
+import random
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -16,6 +18,7 @@ from .container import JsonObject
 from .manifest import Manifest, TensorSpec
 
 Feeds = Mapping[str, npt.ArrayLike]
+_HALF_SEED_BITS = 32
 
 
 @dataclass(frozen=True)
@@ -32,20 +35,35 @@ class Model(ABC):
     kind: ClassVar[str]  # names the class in a saved file
 
     def __init__(self, manifest: Manifest, needs_tvm_pool: bool = False) -> None:
+        self.manifest = manifest
         self.cpu = manifest.cpu
         self.inputs = tuple(manifest.inputs)
         self.outputs = tuple(manifest.outputs)
         self.report = manifest.report
         # Whether its code has no threads of its own: that of format version 1, and stock TVM's.
         self.needs_tvm_pool = needs_tvm_pool
-
-    @property
-    def manifest(self) -> Manifest:
-        return Manifest(self.cpu, self.inputs, self.outputs, self.report)
+        # The lower half counts the runs. Nodes that have a seed of their own read only that.
+        self._seeds = itertools.count(
+            random.SystemRandom().getrandbits(_HALF_SEED_BITS) << _HALF_SEED_BITS
+        )
 
     @abstractmethod
     def run(self, feeds: Feeds) -> list[np.ndarray]:
-        """New arrays that hold the outputs, in the model's order."""
+        """New arrays that hold the outputs, in the model's order.
+
+        An index out of range and the like raise `TvmExtError`, and the model stays usable.
+        """
+
+    def seed(self, number: int) -> None:
+        """Make the random ops of the next runs give the same values whenever `number` is."""
+        if not isinstance(number, int | np.integer) or number < 0:
+            raise TvmExtError(f"A seed is a whole number of at least 0, not {number!r}.")
+        (start,) = np.random.SeedSequence(int(number)).generate_state(1, np.uint64)
+        self._seeds = itertools.count(int(start))
+
+    def failure(self, status: int) -> TvmExtError:
+        """The error for a status other than 0 from the model's code."""
+        return TvmExtError(self.manifest.faults[status - 1])
 
     def contents(self) -> Contents:
         """What `save` stores besides the manifest."""
@@ -79,6 +97,13 @@ class Model(ABC):
                 arrays.append(array)
             else:
                 arrays.append(_conform(array, spec))
+        return arrays
+
+    def arguments(self, feeds: Feeds) -> list[np.ndarray]:
+        """What the model's code reads in one run: the checked inputs, and any seed."""
+        arrays = self.checked(feeds)
+        if self.manifest.takes_seed:
+            arrays.append(np.array([next(self._seeds) % 2**64], np.uint64))
         return arrays
 
     def _wrong_names(self, feeds: Feeds) -> TvmExtError:

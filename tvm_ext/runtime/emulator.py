@@ -18,7 +18,7 @@ from .static import require_static
 
 _STACK_BYTES = 64 << 20
 _LONGEST_QUOTE = 400  # characters of QEMU's own message
-_ENTRY = "void call_model(void* const* tensors) { run(tensors); }\n"
+_ENTRY = "int call_model(void* const* tensors) { return run(tensors); }\n"
 
 
 def qemu_command(cpu: Cpu) -> list[str]:
@@ -74,13 +74,15 @@ class EmulatedProgram(Model):
             flat = np.frombuffer(data[offset : offset + spec.nbytes], spec.dtype)
             outputs.append(flat.reshape(spec.static_shape).copy())
             offset += spec.nbytes
+        if status := int.from_bytes(data[offset:], "little"):
+            raise self.failure(status)
         return outputs
 
     def execute(
         self, feeds: Feeds, calls: int = 1, qemu_options: Sequence[str] = ()
     ) -> subprocess.CompletedProcess[bytes]:
         """Run the program, which reads the inputs, calls the model and writes the outputs."""
-        given = bytes([calls]) + b"".join(array.tobytes() for array in self.checked(feeds))
+        given = bytes([calls]) + b"".join(array.tobytes() for array in self.arguments(feeds))
         try:
             done = subprocess.run(
                 [*self._qemu, *qemu_options, self._program],

@@ -52,6 +52,8 @@ class Manifest:
     inputs: Sequence[TensorSpec]
     outputs: Sequence[TensorSpec]
     report: Report = field(default_factory=Report)
+    faults: Sequence[str] = ()  # the error for each status from 1 on
+    takes_seed: bool = False  # whether its code has a uint64 after the inputs
 
     def to_json(self) -> JsonObject:
         return {
@@ -59,6 +61,8 @@ class Manifest:
             "inputs": [[spec.name, spec.shape, spec.dtype.name] for spec in self.inputs],
             "outputs": [[spec.name, spec.shape, spec.dtype.name] for spec in self.outputs],
             "events": [vars(event) for event in self.report.events],
+            "faults": list(self.faults),
+            "takes_seed": self.takes_seed,
         }
 
     @classmethod
@@ -68,6 +72,8 @@ class Manifest:
             inputs=[_read_spec(*each) for each in stored["inputs"]],
             outputs=[_read_spec(*each) for each in stored["outputs"]],
             report=Report([Event(**event) for event in stored["events"]]),
+            faults=stored.get("faults", ()),
+            takes_seed=stored.get("takes_seed", False),
         )
 
 

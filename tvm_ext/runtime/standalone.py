@@ -38,15 +38,16 @@ def save_standalone(model: Model, path: PathLike, threads: int = 1) -> str:
         )
     prefix = headers.prefix_of(path)
     parameters = headers.parameters(model)
-    signature = f"void {prefix}_run({', '.join(f'{p.c_type} {p.name}' for p in parameters)})"
+    signature = f"int {prefix}_run({', '.join(f'{p.c_type} {p.name}' for p in parameters)})"
     tensors = ", ".join(f"(void*){parameter.name}" for parameter in parameters)
-    entry = f"{signature} {{\n  void* tensors[] = {{{tensors}}};\n  run(tensors);\n}}\n"
+    entry = f"{signature} {{\n  void* tensors[] = {{{tensors}}};\n  return run(tensors);\n}}\n"
     declarations = f"""\
 /* Static memory inside the library: read-only, and zero-initialised. */
 #define {prefix.upper()}_WEIGHT_BYTES {model.code.weight_bytes}
 #define {prefix.upper()}_ARENA_BYTES {arena_bytes(model, threads)}
 
-/* Tensors are row-major and may not overlap. There is one arena, so make one call at a time. */
+/* Tensors are row-major and may not overlap. There is one arena, so make one call at a time.
+ * {headers.RETURNS} */
 {signature};"""
     flags = "-lm -pthread" if threads > 1 else "-lm"
     linking = f"Link with the library beside it, and {flags}."

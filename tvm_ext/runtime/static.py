@@ -36,7 +36,7 @@ def _address(array: np.ndarray) -> int:
 class _Library:
     """A model's code in this process. It is unloaded with this object."""
 
-    call: Callable[..., object]  # takes the tensors' addresses, the weights' and the arena's
+    call: Callable[..., int]  # takes the tensors' addresses, the weights' and the arena's
     # TVM's handle on the same file, through which the code finds TVM's thread pool.
     tvm_module: object = None
 
@@ -58,7 +58,7 @@ class StaticModel(Model):
         self._opening = threading.Lock()
         self._idle_arenas: list[tuple[np.ndarray, int]] = []
         self._output_types = [(spec.static_shape, spec.dtype) for spec in self.outputs]
-        self._pointers = ctypes.c_void_p * (len(self.inputs) + len(self.outputs))
+        self._pointers = ctypes.c_void_p * (len(code.input_bytes) + len(code.output_bytes))
 
     @property
     def arena_bytes(self) -> int:
@@ -75,7 +75,7 @@ class StaticModel(Model):
 
     def run(self, feeds: Feeds) -> list[np.ndarray]:
         library = self._library or self._open()
-        inputs = self.checked(feeds)
+        inputs = self.arguments(feeds)
         outputs = [np.empty(shape, dtype) for shape, dtype in self._output_types]
         tensors = self._pointers(*map(_address, inputs + outputs))
         try:
@@ -83,8 +83,11 @@ class StaticModel(Model):
         except IndexError:
             block = memory.allocate(self.code.arena_bytes)
             arena = block, block.ctypes.data
-        library.call(tensors, self._weights_at, arena[1])
+        status = library.call(tensors, self._weights_at, arena[1])
         self._idle_arenas.append(arena)
+        # The code of older files returns nothing.
+        if self.code.can_fail and status:
+            raise self.failure(status)
         return outputs
 
     def _open(self) -> _Library:
@@ -133,7 +136,7 @@ def _open_library(path: Path) -> _Library:
         ) from error
     call = handle.tvm_ext_call
     call.argtypes = [ctypes.c_void_p, ctypes.c_void_p, ctypes.c_void_p]
-    call.restype = None
+    call.restype = ctypes.c_int
     library = _Library(call)
     weakref.finalize(library, _ctypes.dlclose, handle._handle).atexit = False
     return library

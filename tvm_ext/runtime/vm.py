@@ -38,7 +38,7 @@ class VmModel(Model):
         self._lock = threading.Lock()
 
     def run(self, feeds: Feeds) -> list[np.ndarray]:
-        arrays = self.checked(feeds)
+        arrays = self.arguments(feeds)
         with self._lock:
             self._main = self._main or self._open()
             try:

@@ -9,6 +9,7 @@ from .instruction_sets import instruction_set
 from .isa import DotInstruction, InstructionSet
 
 KIB = 1024
+_NARROWEST_LANE_BYTES = 4
 
 TvmTarget = dict[str, str | int | list[str]]
 
@@ -63,8 +64,11 @@ class Cpu:
         return self.isa.fused_multiply_add in self.features
 
     def lanes(self, dtype: DType) -> int:
-        """Elements that one instruction computes. Every type is computed in 32-bit lanes."""
-        return 1 if dtype.is_float and not self.isa.float_vectors else self.vector_bytes // 4
+        """Elements that one instruction computes. A narrower type is computed in 32-bit lanes."""
+        lane_bytes = max(dtype.size, _NARROWEST_LANE_BYTES)
+        if not self.isa.float_vectors and (dtype.is_float or lane_bytes > _NARROWEST_LANE_BYTES):
+            return 1
+        return self.vector_bytes // lane_bytes
 
     def tvm_target(self) -> TvmTarget:
         """The form of target that both TVMs accept."""

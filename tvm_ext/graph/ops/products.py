@@ -1,5 +1,6 @@
 """Matrix products, and the recurrent layers that are made of them."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import onnx_ir as ir
@@ -41,6 +42,13 @@ class Einsum:
             once = sorted(letter for letter in left if letter.isalpha() and left.count(letter) == 1)
             result = ("..." if "..." in left else "") + "".join(once)
         return Einsum(tuple(left.split(",")), result)
+
+    def letters(self, ranks: Sequence[int]) -> tuple[list[str], str]:
+        """Each operand's letters and the result's, with digits for the axes of an ellipsis."""
+        hidden = [rank - len(term.replace("...", "")) for term, rank in zip(self.terms, ranks)]
+        digits = "0123456789"[: max(hidden)]
+        terms = [t.replace("...", digits[len(digits) - n :]) for t, n in zip(self.terms, hidden)]
+        return terms, self.result.replace("...", digits)
 
 
 @dataclass(frozen=True, slots=True)

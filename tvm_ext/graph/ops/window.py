@@ -1,8 +1,10 @@
 """The geometry of convolutions and pools."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
+import numpy as np
 import onnx_ir as ir
 
 from ..query import attribute, axis_size, static_shape
@@ -75,8 +77,9 @@ class Window:
     output_shape: tuple[int, ...] | None
 
     @staticmethod
-    def of(node: ir.Node) -> "Window":
-        kernel = _kernel_of(node)
+    def of(node: ir.Node, kernel: Sequence[int] = ()) -> "Window":
+        """The view of a node. `kernel` is for an op that is no plain convolution or pool."""
+        kernel = tuple(kernel) or _kernel_of(node)
         ones, zeros = (1,) * len(kernel), (0,) * len(kernel)
         spatial = range(SPATIAL_START, SPATIAL_START + len(kernel))
         output_shape = attribute(node, "output_shape")
@@ -120,16 +123,32 @@ class Window:
 
     @property
     def pads(self) -> tuple[int, ...] | None:
-        """The explicit pads, all starts and then all ends. None if they need an unknown size."""
+        """The explicit pads, all starts and then all ends. None if they need an unknown size.
+
+        Also None for a ConvTranspose that is told to give more than its taps reach.
+        """
+        pads = self.least_pads
+        if pads is None or not self.is_transposed or not self._works_out_pads:
+            return pads
+        return None if any((self._implied_crop(a) or 0) < 0 for a in range(self.rank)) else pads
+
+    @property
+    def _works_out_pads(self) -> bool:
+        return self.is_padded_to_same or self.output_shape is not None
+
+    @property
+    def least_pads(self) -> tuple[int, ...] | None:
+        """`pads`, with zeros where a ConvTranspose goes on beyond the end of its taps."""
         if not self.kernel:
             return None
-        if not self.is_padded_to_same and self.output_shape is None:
+        if not self._works_out_pads:
             return (0, 0) * self.rank if self.auto_pad == "VALID" else self.stated_pads
         smaller, larger = [], []
         for axis in range(self.rank):
             total = self._implied_crop(axis) if self.is_transposed else self._implied_pad(axis)
             if total is None:
                 return None
+            total = max(total, 0)
             smaller.append(total // 2)
             larger.append(total - total // 2)
         return tuple(smaller + larger if self.auto_pad == "SAME_UPPER" else larger + smaller)
@@ -158,6 +177,25 @@ class Window:
         """For each axis of a ConvTranspose, as many phases as its stride. Some may have no taps."""
         return tuple(map(_phases, self.kernel, self.strides, self.dilations))
 
+    def taps(self, axis: int, outputs: int) -> np.ndarray:
+        """The input position that each [output, tap] of an axis reads. Pads lie outside it."""
+        assert self.pads is not None
+        starts = np.arange(outputs) * self.strides[axis] - self.pads[axis]
+        return starts[:, None] + np.arange(self.kernel[axis]) * self.dilations[axis]
+
+    def counts(self, outputs: Sequence[int]) -> np.ndarray:
+        """How many elements each average is over: one number, if that is the same for all."""
+        assert self.pads is not None
+        counts = np.ones(())
+        for axis, size in enumerate(self.sizes):
+            taps = self.taps(axis, outputs[axis])
+            if self.count_include_pad:
+                inside = taps < (size or 0) + self.pads[self.rank + axis]
+            else:
+                inside = (taps >= 0) & (taps < (size or 0))
+            counts = np.multiply.outer(counts, inside.sum(1))
+        return np.array(counts.flat[0]) if (counts == counts.flat[0]).all() else counts
+
     def _implied_pad(self, axis: int) -> int | None:
         """The sum of both pads that gives ⌈size / stride⌉ windows."""
         size = self.sizes[axis]
@@ -177,7 +215,7 @@ class Window:
                 return None
             # Counted from the end, since some exporters list the batch and the channels too.
             total += size * stride - self.output_shape[axis - self.rank]
-        return None if total < 0 else total
+        return total
 
 
 def _kernel_of(node: ir.Node) -> tuple[int, ...]:

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from functools import cache
 from pathlib import Path
 
 import onnx_ir as ir
@@ -26,6 +27,7 @@ _IMPORTERS_OWN = re.compile(r"(einsum|flip|m..imum|(\w+_)?pad|(dyn_)?tile|resize
 _NOT_FUSIBLE = ["relax.dynamic_strided_slice"]
 
 
+@cache
 def importable_ops() -> set[str]:
     return {"If", "Constant", *onnx_frontend()._get_convert_map()}
 

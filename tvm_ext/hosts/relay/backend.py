@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from functools import cache
 from pathlib import Path
 
 import onnx_ir as ir
@@ -28,6 +29,7 @@ _TOPHUB = "TOPHUB_LOCATION"
 _UNSAFE_PASSES = ["SimplifyExpr", "SimplifyExprPostAlterOp", "FoldScaleAxis"]
 
 
+@cache
 def importable_ops() -> set[str]:
     return set(frontend._get_convert_map(_IMPORTER_OPSET))
 

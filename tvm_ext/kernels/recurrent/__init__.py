@@ -11,11 +11,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ...dtypes import FLOAT32
 from ...targets import Cpu
 from .. import cost
 from ..base import Blocks, Choice, Tunable, ceil_div
-from ..dot import FLOAT
+from ..dot import plain_dot
 from ..gemm import Tiling
 from ..tir import Builder, IndexLike, Pointer
 from .cell import Cell, CellAccesses, GateWeights
@@ -38,12 +37,13 @@ class Recurrent(Tunable):
 
     @staticmethod
     def options(cpu: Cpu, cell: Cell, accesses: CellAccesses) -> Iterator["Recurrent"]:
+        dot = plain_dot(cell.dtype)
         # Equal blocks may be fewer than the threads: 6 rows on 4 threads make 3.
         blocks = Blocks.of(cell.batch, cpu.threads).count
         for batch, units in sorted({(1, 1), (blocks, 1), (1, cpu.threads)}):
-            if units == 1 or cell.hidden % (units * FLOAT.lanes(cpu)) == 0:
+            if units == 1 or cell.hidden % (units * dot.lanes(cpu)) == 0:
                 rows = ceil_div(cell.batch, batch)
-                for tiling in Tiling.options(cpu, FLOAT, rows, _MOST_GATES * cell.hidden):
+                for tiling in Tiling.options(cpu, dot, rows, _MOST_GATES * cell.hidden):
                     yield Recurrent(
                         cpu, cell, accesses, tiling, batch_parts=batch, unit_parts=units
                     )
@@ -67,12 +67,12 @@ class Recurrent(Tunable):
             compute += (
                 self._rows * self._units / self.tiling.lanes * formula.cost / costs.multiplies
             )
-        weights = len(cell.gates) * self._units * depth * FLOAT32.size
+        weights = len(cell.gates) * self._units * depth * cell.dtype.size
         rate = costs.l2_rate if weights <= self.cpu.l2_bytes else costs.shared_cache_rate
         cycles = cost.overlapped(compute, weights / rate)
         if self.unit_parts > 1:
             # After each meeting a core must also fetch the others' part of the state.
-            fetching = cell.batch * cell.hidden * FLOAT32.size / costs.core_to_core_rate
+            fetching = cell.batch * cell.hidden * cell.dtype.size / costs.core_to_core_rate
             cycles += len(cell.stages) * (2 * costs.barrier_cycles + fetching)
         return cycles
 
@@ -94,8 +94,9 @@ class Recurrent(Tunable):
         return np.concatenate([self.tiling.pack(matrix[None]) for matrix in matrices])
 
     def pack_bias(self, gates: Mapping[str, GateWeights]) -> np.ndarray:
+        """Two rows, which add up."""
         biases = [gates[name].bias for name in self.cell.gates]
-        return np.concatenate([self._columns(biases, part) for part in range(self.unit_parts)])
+        return np.hstack([self._columns(biases, part) for part in range(self.unit_parts)])
 
     def _columns(self, arrays: Sequence[np.ndarray], part: int) -> np.ndarray:
         """One worker's units of each gate, side by side and padded to whole vectors."""

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ...dtypes import FLOAT32
+from ...dtypes import DType
 from ..access import Access
 from ..terms import Term
 
@@ -13,9 +13,9 @@ WEIGHTS, BIAS, VECTORS = 0, 1, 2  # slots
 HIDDEN = "h"  # the state that is also the output
 
 
-def variable(name: str) -> Term:
+def variable(name: str, dtype: DType) -> Term:
     """A gate, a state or a per-unit constant, in a stage's formulas."""
-    return Term.result(FLOAT32, name)
+    return Term.result(dtype, name)
 
 
 class GateWeights(NamedTuple):
@@ -23,7 +23,7 @@ class GateWeights(NamedTuple):
 
     of_input: np.ndarray  # [features, hidden]
     of_state: np.ndarray  # [hidden, hidden]
-    bias: np.ndarray
+    bias: np.ndarray  # [2, hidden]: the input's and the state's, which add up
 
 
 @dataclass(frozen=True)
@@ -41,6 +41,7 @@ class Stage:
 class Cell:
     """A recurrent layer in one direction."""
 
+    dtype: DType
     length: int
     batch: int
     hidden: int

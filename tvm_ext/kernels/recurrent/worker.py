@@ -4,12 +4,11 @@ import math
 from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass
 
-from ...dtypes import FLOAT32
 from ..access import Strided, copy, vectors
 from ..base import ceil_div
 from ..gemm import CACHE_LINE, Ahead, Panel, Tap, Tiling
-from ..terms import INTERLEAVED, Term, evaluate
-from ..tir import Builder, IndexLike, Pointer, Value, where
+from ..terms import INTERLEAVED, evaluate
+from ..tir import Builder, IndexLike, Pointer, where
 from .cell import BIAS, HIDDEN, VECTORS, WEIGHTS, Cell, CellAccesses, Stage, variable
 
 
@@ -37,11 +36,11 @@ class CellWorker:
         self._pitch = self.tiling.padded(self.units)  # from one gate's columns to the next's
         self._width = len(cell.gates) * self._pitch
         self._bias = self.io[BIAS] + self.part * self._width
-        self._gates = b.scratch(FLOAT32, self.rows * self._width)
+        self._gates = b.scratch(cell.dtype, self.rows * self._width)
         self._states = self.accesses.states.at(self.io, [])
         # A worker that owns whole rows keeps them to itself, clear of other cores' prefetchers.
         if self.units == cell.hidden:
-            self._states = b.scratch(FLOAT32, len(cell.states) * self.rows * cell.hidden)
+            self._states = b.scratch(cell.dtype, len(cell.states) * self.rows * cell.hidden)
 
     def initialize(self) -> None:
         for name, access in self.accesses.initial:
@@ -89,7 +88,7 @@ class CellWorker:
 
     def _fetch_shared_states(self, turn: IndexLike, stage: Stage) -> None:
         """Ask for all the lines that other cores hold at once, instead of missing one by one."""
-        b, line = self.b, CACHE_LINE // FLOAT32.size
+        b, line = self.b, CACHE_LINE // self.cell.dtype.size
         for row in b.loop(self.rows):
             old, new = self._state(stage.reads, turn, row), self._state(HIDDEN, turn + 1, row)
             for index in b.loop(ceil_div(self.cell.hidden, line)):
@@ -168,14 +167,16 @@ class CellWorker:
                 if not self.cell.features and name in self.cell.fed:
                     given = accesses.source.at(io, [time, sample, self.cell.fed.index(name), unit])
                     loaded[name] += given.load(width)
-            known: dict[Term, Value] = {variable(name): b.keep(x) for name, x in loaded.items()}
+            known = {variable(name, x.dtype): b.keep(x) for name, x in loaded.items()}
             for name, term in stage.writes:
-                kept = shown = known[term] = b.keep(evaluate(b, term, _no_operands, known))
+                kept = shown = known[term] = b.keep(evaluate(b, term, None, known))
                 if length:
                     # Past its length a sample keeps its state and shows zeros.
                     active = b.value(time) < length
                     shown = where(active, shown, 0)
-                    kept = where(active, kept, where(length > 0, known[variable(name)], 0))
+                    kept = where(
+                        active, kept, where(length > 0, known[variable(name, term.dtype)], 0)
+                    )
                 (new[name] + unit).store(kept)
                 if name == HIDDEN and accesses.sequence:
                     accesses.sequence.at(io, [time, sample, unit]).store(shown)
@@ -185,7 +186,3 @@ class CellWorker:
         multiplied = self.cell.features or name in stage.gates
         totals = self._gates + row * self._width if multiplied else self._bias
         return totals + self.cell.gates.index(name) * self._pitch
-
-
-def _no_operands(position: int, offset: Value | None) -> Value:
-    raise AssertionError("a stage's formulas read only variables")

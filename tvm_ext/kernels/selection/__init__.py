@@ -12,17 +12,19 @@ import onnx_ir as ir
 from ...errors import TvmExtError, suggest
 from ...graph import GraphPass, is_op, opset_of
 from ...graph.kernel_call import KERNEL_DOMAIN
-from ...graph.rules import rewrite
 from ...targets import Cpu
 from ..records import Records, RecordsLike, load_records
 from . import decompose
 from .emit import emit
+from .internal import INTERNAL_OPS
 from .layout import lay_out
-from .match import MATCHED_OPS, match_groups, match_nodes
+from .match import MATCHED_OPS, TYPES, match_groups, match_nodes
 from .settings import NAME, PRECISIONS, Precision, SelectionSettings
 
-__all__ = ["PRECISIONS", "Precision", "handles", "select_kernels"]
+__all__ = ["OP_TYPES", "PRECISIONS", "TYPES", "Precision", "select_kernels"]
 
+# The standard ops of which some nodes get a kernel, as they are or once they are decomposed.
+OP_TYPES = MATCHED_OPS.difference(INTERNAL_OPS) | decompose.OP_TYPES
 _LEAST_OPSET = 18
 
 
@@ -36,16 +38,11 @@ def select_kernels(
     return GraphPass(NAME, partial(_select, settings=SelectionSettings(cpu, precision, records)))
 
 
-def handles(op_type: str) -> bool:
-    """Whether some nodes of this op get a kernel, as they are or once they are decomposed."""
-    return op_type in MATCHED_OPS or any(op_type in rule.op_types for rule in decompose.RULES)
-
-
 def _select(graph: ir.Graph, settings: SelectionSettings) -> bool:
     assert opset_of(graph) >= _LEAST_OPSET, "normalize the model first"
     if any(node.domain == KERNEL_DOMAIN for node in graph):
         return False
-    changed = rewrite(graph, NAME, decompose.RULES)
+    changed = decompose.decompose(graph)
     nodes = match_nodes(graph, settings.cpu)
     # With nothing to compute, a reshape is best left as it is.
     if all(is_op(node, "Reshape") for node in nodes):

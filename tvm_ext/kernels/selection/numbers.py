@@ -7,11 +7,12 @@ import numpy as np
 import onnx_ir as ir
 
 from ...dtypes import BFLOAT16, FLOAT32, INT8, INT32, UINT8, DType
-from ..dot import FLOAT, Dot, bfloat_dots, integer_dots
+from ..dot import Dot, bfloat_dots, integer_dots, plain_dot
 from ..terms import Term
 from .formulas import Formula, Tensors
 from .quantized import FixedTensor, byte_source, largest_sum
 from .settings import SelectionSettings
+from .values import working_type
 from .view import View
 
 BYTES = (INT8, UINT8)
@@ -27,13 +28,16 @@ class Numbers:
     zero: int = 0
     gain: np.ndarray | None = None
     offset: np.ndarray | None = None
+    computed: ir.Value | None = None  # the buffer in which `weights` are positions, if they are
 
     @staticmethod
     def of(
         tensors: Tensors, data: ir.Value, weights: FixedTensor, bias: np.ndarray | None
     ) -> "Numbers":
         features = len(weights.data)
-        bias = np.zeros(features, np.float32) if bias is None else bias
+        if working_type(data) in BYTES:
+            return Numbers(tensors.view(data), weights.data, np.zeros(features, np.int32))
+        bias = np.zeros(features, working_type(data).numpy) if bias is None else bias
         source = byte_source(data)
         if not (source and weights.scale is not None and weights.multiplies_bytes):
             return Numbers(tensors.view(data), weights.real, bias)
@@ -65,10 +69,11 @@ class Numbers:
 
     def dots(self, settings: SelectionSettings) -> list[Dot]:
         """The steps that could multiply these numbers."""
-        if self.gain is not None:
+        if self.total is INT32:
             fits = INT8.lowest <= self.weights.min() <= self.weights.max() <= INT8.highest
             return integer_dots(settings.cpu, byte_weights=fits)
-        return bfloat_dots(settings.cpu) if settings.precision == "bf16" else [FLOAT]
+        may_round = settings.precision == "bf16" and self.total is FLOAT32 and not self.computed
+        return bfloat_dots(settings.cpu) if may_round else [plain_dot(self.total)]
 
     def read(self, dtype: DType) -> Term:
         """The formula that turns an element of the source into `dtype`."""

@@ -22,6 +22,8 @@ def _quantized(value: ir.Value | None) -> Quantized | None:
     node = producer(value, "DequantizeLinear")
     if node is None or attribute(node, "block_size", 0) or node.inputs[0] is None:
         return None
+    if not np.issubdtype(dtype_of(node.inputs[0]), np.integer):
+        return None
     source, given = node.inputs[0], optional_operand(node, 2)
     scale, zero = constant(node.inputs[1]), np.zeros(()) if given is None else constant(given)
     if scale is None or zero is None or source.shape is None:
@@ -55,7 +57,8 @@ class FixedTensor(NamedTuple):
 
     @property
     def real(self) -> np.ndarray:
-        data = self.data.astype(np.float32, copy=False)
+        is_double = self.data.dtype == np.float64
+        data = self.data if is_double else self.data.astype(np.float32, copy=False)
         return data if self.scale is None else data * self.scale
 
     @property

@@ -5,7 +5,7 @@ from collections.abc import Callable
 import numpy as np
 import onnx_ir as ir
 
-from ...dtypes import FLOAT16, FLOAT32, DType
+from ...dtypes import BFLOAT16, FLOAT16, FLOAT32, DType
 from ...graph import dtype_of, static_shape
 
 
@@ -23,7 +23,7 @@ def declared_type(value: ir.Value | None) -> DType:
 
 def widened(dtype: DType) -> DType:
     """The type in which this one is computed, and stored between kernels."""
-    return FLOAT32 if dtype is FLOAT16 else dtype
+    return FLOAT32 if dtype in (FLOAT16, BFLOAT16) else dtype
 
 
 def working_type(value: ir.Value | None) -> DType:

@@ -47,6 +47,18 @@ def allocate(buffer: Buffer, body: Stmt) -> Stmt:
     return tir.Allocate(buffer.data, buffer.dtype, buffer.shape, tir.const(True), body)
 
 
+def allocate_in_scope(buffer: Buffer, body: Stmt) -> Stmt:
+    """`allocate`, for a buffer that is freed as soon as `body` ends."""
+    return tir.AttrStmt("default", "tvm_ext_scope", tir.IntImm("int32", 0), allocate(buffer, body))
+
+
+def assertion(condition: Expr, message: str) -> Stmt:
+    """Ends a function of tensors with an error, unless the condition holds."""
+    if HAS_TIRX:
+        return tir.AssertStmt(string("RuntimeError"), condition, [string(message)])
+    return tir.AssertStmt(condition, string(message), tir.Evaluate(0))
+
+
 def buffer_function(buffers: Sequence[Buffer], body: Stmt) -> PrimFunc:
     """A function of tensors, as Relay and Relax call them."""
     return tir.PrimFunc(list(buffers), body).with_attr(f"{_TIR_PREFIX}.noalias", True)

@@ -17,6 +17,7 @@ from ..access import Strided
 from ..base import Choice, Tunable, ceil_div, share
 from ..dot import Dot
 from ..gemm import Tiling
+from ..positions import stored_as
 from ..tir import Builder, IndexLike, Pointer
 from .expansion import Expander
 from .slide import USUAL_TILE, Slide
@@ -124,7 +125,7 @@ class SlidingWindow(Tunable):
     def pack(self, weights: np.ndarray) -> np.ndarray:
         """Pack [channels, group, rows, columns] as [vector, row × group × column, lane]."""
         by_rows = weights.reshape(*weights.shape[:2], self.slide.rows.kernel, -1).swapaxes(1, 2)
-        taps = by_rows.reshape(len(weights), -1).astype(self.slide.read.dtype.numpy)
+        taps = stored_as(by_rows.reshape(len(weights), -1), self.slide.read.dtype)
         padded = np.pad(taps, [(0, -len(taps) % self._lanes), (0, 0)])
         return padded.reshape(-1, self._lanes, taps.shape[1]).swapaxes(1, 2)
 

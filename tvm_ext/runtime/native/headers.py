@@ -4,6 +4,8 @@ import re
 from pathlib import Path
 from typing import NamedTuple
 
+import numpy as np
+
 from ...system.files import PathLike, atomic_output
 from ..base import Model
 from ..manifest import TensorSpec
@@ -17,12 +19,17 @@ _C_TYPES = {
     **{f"{sign}int{bits}": f"{sign}int{bits}_t" for sign in ("", "u") for bits in (8, 16, 32, 64)},
 }
 _LINK_SHARED = "Link with the shared library beside it."
-_SESSIONS = """\
+RETURNS = "It returns 0, or a status listed above, when the outputs mean nothing."
+_SESSIONS = f"""\
 /* NULL if it cannot read the weights. A session serves one call at a time. */
 void* tvm_ext_open(void);
-/* The inputs and then the outputs, in the order above. They are row-major and may not overlap. */
-void tvm_ext_infer(void* session, void* const* tensors);
+/* The inputs and then the outputs, in the order above. They are row-major and may not overlap.
+ * {RETURNS} */
+int tvm_ext_infer(void* session, void* const* tensors);
 void tvm_ext_close(void* session);"""
+
+
+_SEED = TensorSpec("the seed of its random ops: give each call another", (1,), np.dtype(np.uint64))
 
 
 class Parameter(NamedTuple):
@@ -34,7 +41,8 @@ class Parameter(NamedTuple):
 
 
 def parameters(model: Model) -> list[Parameter]:
-    sides = ("input", "const ", model.inputs), ("output", "", model.outputs)
+    seeds = [_SEED] if model.manifest.takes_seed else []
+    sides = ("input", "const ", [*model.inputs, *seeds]), ("output", "", model.outputs)
     return [
         Parameter(f"{qualifier}{_C_TYPES.get(spec.dtype.name, 'void')}*", f"{side}{index}", spec)
         for side, qualifier, specs in sides
@@ -79,6 +87,10 @@ def text(model: Model, prefix: str, linking: str, declarations: str) -> str:
         f"#define {macro}_{name.upper()}_ELEMENTS {spec.nbytes // spec.dtype.itemsize}"
         for _, name, spec in parameters(model)
     )
+    statuses = "".join(
+        f"/* Status {number}: {_as_comment(message)} */\n"
+        for number, message in enumerate(model.manifest.faults, 1)
+    )
     return f"""\
 /* Made by tvm-ext for {_as_comment(model.cpu.name)}. {linking} */
 #ifndef {macro}_H_
@@ -87,7 +99,7 @@ def text(model: Model, prefix: str, linking: str, declarations: str) -> str:
 #include <stdint.h>
 
 {sizes}
-
+{statuses}
 #ifdef __cplusplus
 extern "C" {{
 #endif
@@ -103,4 +115,4 @@ extern "C" {{
 
 
 def _as_comment(name: str) -> str:
-    return re.sub(r"[^\w .:/-]", "_", name, flags=re.ASCII)
+    return re.sub(r"[^\w .,':/\[\]-]", "_", name, flags=re.ASCII)

@@ -27,3 +27,14 @@ HOOK void* __TVMAPISetLastError = (void*)drop_message;
 #define STUB __attribute__((weak, visibility("hidden")))
 STUB void TVMFFIErrorSetRaisedFromCStr(const char* kind, const char* message) {}
 STUB void TVMFFIErrorSetRaisedFromCStrParts(const char* kind, const char** parts, int count) {}
+
+/* Runs the model. Gives 0, or the number of the first check that failed. */
+static int run_checked(void* const* tensors, void* weights, void* arena) {
+  int32_t status = 0;
+  tvm_ext_run(SPREAD(tensors) weights, arena);
+#if CAN_FAIL
+  int tvm_ext_status(void* arena, int32_t* status);
+  tvm_ext_status(arena, &status);
+#endif
+  return status;
+}

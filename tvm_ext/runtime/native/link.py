@@ -26,12 +26,14 @@ class Code:
     workspace_bytes: int
     # The most that our pool may give them. Those of format version 1 need TVM's, and so get one.
     threads: int = 1
+    can_fail: bool = False  # whether they define `tvm_ext_status`
 
 
 def _sizes_header(code: Code, threads: int) -> str:
     sizes = code.input_bytes + code.output_bytes
     macros = {
         "THREADS": threads,
+        "CAN_FAIL": int(code.can_fail),
         "INPUTS": len(code.input_bytes),
         "TENSORS": len(sizes),
         "TENSOR_BYTES": "{" + "".join(f"{size}ull, " for size in sizes) + "}",

@@ -1,4 +1,5 @@
-/* Reads a count of calls (one byte) and the inputs from stdin, and writes the outputs to stdout. */
+/* Reads a count of calls (one byte) and the inputs from stdin, and writes the outputs to stdout.
+ * A check that failed adds its number, as an int32. */
 #include <stddef.h>
 #include <stdint.h>
 
@@ -6,7 +7,7 @@
 
 long read(int file, void* to, size_t bytes);
 long write(int file, const void* from, size_t bytes);
-void call_model(void* const* tensors);
+int call_model(void* const* tensors);
 
 static int transfer(int is_input, char* at, size_t bytes) {
   while (bytes) {
@@ -28,9 +29,10 @@ int main(void) {
     tensors[i] = next;
     if (i < INPUTS && !transfer(1, next, bytes[i])) return 3;
   }
-  while (calls--) call_model(tensors);
+  int32_t status = 0;
+  while (calls--) status = call_model(tensors);
   for (int i = INPUTS; i < TENSORS; i++) {
     if (!transfer(0, tensors[i], bytes[i])) return 4;
   }
-  return 0;
+  return status && !transfer(0, (char*)&status, sizeof status) ? 4 : 0;
 }

@@ -24,7 +24,7 @@ static void* allocate(uint64_t bytes) {
 static void* workspace_alloc(int device, int id, uint64_t bytes, int code, int bits) {
   void* block;
   if (posix_memalign(&block, 128, bytes + 1) == 0) return block;
-  /* Kernels return no status, so to carry on would give wrong values in silence. */
+  /* TVM's own kernels report nothing, so to carry on would give wrong values in silence. */
   fputs("tvm-ext: out of memory\n", stderr);
   abort();
 }
@@ -35,8 +35,8 @@ static int workspace_free(int device, int id, void* block) {
 }
 
 /* Python brings its own weights and arena. */
-void tvm_ext_call(void* const* tensors, void* weights, void* arena) {
-  tvm_ext_run(SPREAD(tensors) weights, arena);
+int tvm_ext_call(void* const* tensors, void* weights, void* arena) {
+  return run_checked(tensors, weights, arena);
 }
 
 /* ---- C ---- */
@@ -85,13 +85,14 @@ Session* tvm_ext_open(void) {
   return NULL;
 }
 
-void tvm_ext_infer(Session* session, void* const* tensors) {
-  tvm_ext_call(tensors, session->weights, session->arena);
+int tvm_ext_infer(Session* session, void* const* tensors) {
+  return tvm_ext_call(tensors, session->weights, session->arena);
 }
 
 /* ---- TVM's packed functions, which take flat uint8 tensors and return a Status ---- */
 
-typedef enum { OK, BAD_ARGUMENTS, CANNOT_OPEN } Status;
+typedef int Status; /* One of these, or minus the number of a check that failed. */
+enum { OK, BAD_ARGUMENTS, CANNOT_OPEN };
 
 /* DLPack's DLTensor. */
 typedef struct {
@@ -116,8 +117,7 @@ static Status serve_main(Tensor* const* arguments, int count) {
     tensors[i] = (char*)arguments[i]->data + arguments[i]->offset;
   }
   if (!served && !(served = tvm_ext_open())) return CANNOT_OPEN;
-  tvm_ext_infer(served, tensors);
-  return OK;
+  return -tvm_ext_infer(served, tensors);
 }
 
 /* RPC's own download cannot read /proc, whose files have no size. */

@@ -32,6 +32,6 @@ static int workspace_free(int device, int id, void* block) {
   return 0;
 }
 
-static void run(void* const* tensors) { tvm_ext_run(SPREAD(tensors)(void*) model_weights, arena); }
+static int run(void* const* tensors) { return run_checked(tensors, (void*)model_weights, arena); }
 
 #include "entry.h"

@@ -13,6 +13,7 @@ import tempfile
 import threading
 import weakref
 from collections.abc import Callable
+from dataclasses import replace
 from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Self, TypeVar, TypeVarTuple
@@ -20,6 +21,7 @@ from typing import Self, TypeVar, TypeVarTuple
 import numpy as np
 
 from ...errors import TvmExtError
+from ...report import Report
 from ...targets import Cpu, machine
 from ..base import Feeds, Model, mismatch
 from ..manifest import Manifest
@@ -153,7 +155,7 @@ class Board:
             model.save(path)
             handle, cpuinfo = self.call("uploading the model", rpc_client.load_ours, path)
         self.require_runs(model.cpu, machine.features_in(cpuinfo, model.cpu.arch))
-        manifest = Manifest(model.cpu, model.inputs, model.outputs)
+        manifest = replace(model.manifest, report=Report())
         return RemoteModel(manifest, self, handle, model.needs_tvm_pool)
 
 
@@ -167,12 +169,16 @@ class RemoteModel(Model):
         weakref.finalize(self, board.dropped.append, handle)
 
     def _request(self, feeds: Feeds) -> rpc_client.Request:
-        inputs = dict(zip((spec.name for spec in self.inputs), self.checked(feeds)))
+        names = [spec.name for spec in self.inputs]
+        inputs = dict(zip([*names, ""], self.arguments(feeds)))
         tvm_threads = self.cpu.threads if self.needs_tvm_pool else None
         return rpc_client.Request(self._handle, tvm_threads, inputs, self.outputs)
 
     def run(self, feeds: Feeds) -> list[np.ndarray]:
-        return self._board.call("running the model", rpc_client.run, self._request(feeds))
+        result = self._board.call("running the model", rpc_client.run, self._request(feeds))
+        if isinstance(result, int):
+            raise self.failure(result)
+        return result
 
     def time(self, feeds: Feeds, rounds: int = 5, round_seconds: float = 0.2) -> list[float]:
         """The mean seconds of a call in each round, by the board's clock and with no transfers."""

@@ -40,14 +40,15 @@ class Request:
 
     handle: str
     tvm_threads: int | None  # the size of TVM's pool, for code that has none of its own
-    inputs: dict[str, np.ndarray]
+    inputs: dict[str, np.ndarray]  # a seed has the empty name
     outputs: Sequence[TensorSpec]
 
 
 class Loaded(Protocol):
     """Code on the board: ours, or a module that stock TVM built."""
 
-    def run(self, request: Request) -> list[np.ndarray]: ...
+    def run(self, request: Request) -> list[np.ndarray] | int:
+        """The outputs, or the number of a check that failed."""
 
     def time(self, request: Request, milliseconds: int) -> float:
         """The mean seconds of a call, over at least this long."""
@@ -168,18 +169,21 @@ class _Ours:
         self._client = client
         self._module = module
 
-    def _call(self, request: Request) -> list[tvm.runtime.Tensor]:
+    def _call(self, request: Request) -> tuple[list[tvm.runtime.Tensor], int]:
+        """All tensors, and the model's status."""
         # One spare byte, as a tensor may be empty.
         flat = [np.frombuffer(each.tobytes() + b"\0", np.uint8) for each in request.inputs.values()]
         flat += [np.zeros(spec.nbytes + 1, np.uint8) for spec in request.outputs]
         tensors = [self._client.tensor(array) for array in flat]
-        if self._module["tvm_ext_main"](*tensors):
+        status = self._module["tvm_ext_main"](*tensors)
+        if status > 0:
             raise TvmExtError("the board cannot load the weights. Check its free memory.")
-        return tensors
+        return tensors, -status
 
-    def run(self, request: Request) -> list[np.ndarray]:
-        results = self._call(request)[len(request.inputs) :]
-        return [
+    def run(self, request: Request) -> list[np.ndarray] | int:
+        tensors, status = self._call(request)
+        results = tensors[len(request.inputs) :]
+        return status or [
             tensor.numpy()[:-1].view(spec.dtype).reshape(spec.shape)
             for tensor, spec in zip(results, request.outputs)
         ]
@@ -192,7 +196,7 @@ class _Ours:
             repeat=1,
             min_repeat_ms=milliseconds,
         )
-        return float(timer(*self._call(request)).mean)
+        return float(timer(*self._call(request)[0]).mean)
 
 
 def load_ours(client: Client, path: Path) -> tuple[str, str]:
@@ -215,7 +219,7 @@ def _size_pool(client: Client, request: Request) -> None:
         client.session.get_function("runtime.config_threadpool")(_BIG_CORES, request.tvm_threads)
 
 
-def run(client: Client, request: Request) -> list[np.ndarray]:
+def run(client: Client, request: Request) -> list[np.ndarray] | int:
     _size_pool(client, request)
     return client.loaded[request.handle].run(request)
 

@@ -7,7 +7,7 @@ import onnx_ir as ir
 from ..layout import jobs
 from ..match import Matched
 from ..settings import SelectionSettings
-from . import kernels, layers
+from . import kernels, layers, loops
 from .emitter import KernelEmitter, Site
 
 __all__ = ["Site", "emit"]
@@ -21,7 +21,7 @@ def emit(
     for job, origin in placed:
         match job:
             case jobs.LoopsJob():
-                kernels.emit_loops(emitter, job, origin)
+                loops.emit_loops(emitter, job, origin)
             case jobs.LayerJob():
                 layers.emit_layer(emitter, job, origin)
             case jobs.WindowJob():
@@ -30,6 +30,8 @@ def emit(
                 kernels.emit_matmul(emitter, job, origin)
             case jobs.CellJob():
                 kernels.emit_cell(emitter, job, origin)
+            case jobs.FixedJob():
+                kernels.emit_fixed(emitter, job, origin)
             case jobs.Export():
                 emitter.export(job, origin)
     emitter.replace(matched.nodes)

@@ -1,31 +1,19 @@
-"""Emits the elementwise kernel, batched products and recurrent cells."""
+"""Emits batched products, recurrent cells, and the kernels that have no options."""
+
+from dataclasses import replace
 
 import numpy as np
 
 from ...access import Access
-from ...elementwise import Elementwise
+from ...dot import plain_dot
 from ...matmul import MatMul, Scores
-from ...piece import Piece
 from ...records import cell_key
 from ...recurrent import Recurrent
 from ...recurrent.cell import VECTORS, CellAccesses
-from ..layout.jobs import CellJob, JobOrigin, LoopsJob, MatMulJob, SoftmaxOf
-from ..values import flat_constant
+from ..layout.jobs import CellJob, FixedJob, JobOrigin, MatMulJob, SoftmaxOf
 from .arguments import Arguments, access_of
 from .emitter import KernelEmitter
-
-
-def emit_loops(emitter: KernelEmitter, job: LoopsJob, origin: JobOrigin) -> None:
-    arguments, pieces = Arguments(), []
-    for nest in job.nests:
-        operands = [emitter.resized.get(view, view) for view in nest.operands]
-        shape = np.broadcast_shapes(nest.output.shape, *(view.shape for view in operands))
-        reads = [arguments.read(view.broadcast(shape)) for view in operands]
-        write = access_of(nest.output.broadcast(shape))
-        lanes = nest.term.lanes(emitter.cpu)
-        pieces.append(Piece.arrange(shape, nest.term, reads, write, lanes=lanes, axes=nest.axes))
-    kernel = Elementwise(emitter.cpu, tuple(pieces), job.inputs_are_parts)
-    emitter.add(kernel, origin, arguments, outputs=[job.nests[0].output.buffer])
+from .packing import packed
 
 
 def emit_matmul(emitter: KernelEmitter, job: MatMulJob, origin: JobOrigin) -> None:
@@ -51,6 +39,7 @@ def emit_matmul(emitter: KernelEmitter, job: MatMulJob, origin: JobOrigin) -> No
         left=left,
         right=arguments.read(job.right),
         epilogue=arguments.epilogue(job.results),
+        dot=plain_dot(job.right.dtype),
     )
     emitter.add(kernel, origin, arguments, outputs=[job.results.output.buffer])
 
@@ -68,7 +57,19 @@ def emit_cell(emitter: KernelEmitter, job: CellJob, origin: JobOrigin) -> None:
     options = Recurrent.options(emitter.cpu, job.cell, accesses)
     site = emitter.choose(cell_key(job.op_type, job.cell), options)
     # The slot is there even if the cell has no vectors, and no host takes an empty tensor.
-    vectors = np.concatenate([*job.vectors.values()] or [np.zeros(1, np.float32)])
-    constants = site.chosen.pack(job.gates), site.chosen.pack_bias(job.gates), vectors
-    packed = [flat_constant(data) for data in constants]
-    emitter.add(site, origin, arguments, outputs=[view.buffer for view in outputs], packed=packed)
+    vectors = np.concatenate([*job.vectors.values()] or [np.zeros(1, job.cell.dtype.numpy)])
+    parameters = [
+        packed(emitter, origin, site.chosen.pack(job.gates), source=job.computed.of_state),
+        packed(emitter, origin, *site.chosen.pack_bias(job.gates), source=job.computed.bias),
+        packed(emitter, origin, vectors, source=job.computed.peepholes),
+    ]
+    buffers = [view.buffer for view in outputs]
+    emitter.add(site, origin, arguments, outputs=buffers, packed=parameters)
+
+
+def emit_fixed(emitter: KernelEmitter, job: FixedJob, origin: JobOrigin) -> None:
+    arguments = Arguments()
+    reads = tuple(map(arguments.read, job.operands))
+    slots = range(-len(job.results), 0)
+    kernel = replace(job.kernel, reads=reads, writes=tuple(map(access_of, job.results, slots)))
+    emitter.add(kernel, origin, arguments, outputs=[view.buffer for view in job.results])

@@ -24,6 +24,7 @@ from ..values import flat_constant, lazy_constant, result_name
 from ..view import View
 from .arguments import LAST_OUTPUT, Arguments
 from .emitter import KernelEmitter
+from .packing import packed
 
 
 def emit_layer(emitter: KernelEmitter, job: LayerJob, origin: JobOrigin) -> None:
@@ -33,9 +34,9 @@ def emit_layer(emitter: KernelEmitter, job: LayerJob, origin: JobOrigin) -> None
         option for dot, layer in layers.items() for option in Convolution.options(cpu, layer, dot)
     ]
     growth = int(weights.nbytes * Strassen.GROWTH)
-    algorithms: list[type[Winograd | Strassen]] = [Winograd]
-    if growth <= emitter.spare_bytes:
-        algorithms.append(Strassen)
+    algorithms: list[type[Winograd | Strassen]] = []
+    if job.numbers.computed is None:
+        algorithms = [Winograd, Strassen] if growth <= emitter.spare_bytes else [Winograd]
     for algorithm in algorithms:
         own = [each for dot, layer in layers.items() for each in algorithm.options(cpu, layer, dot)]
         if own and _is_permitted(emitter, job, origin, own=own, others=options):
@@ -46,11 +47,13 @@ def emit_layer(emitter: KernelEmitter, job: LayerJob, origin: JobOrigin) -> None
     kernel = site.chosen
     if isinstance(kernel, Strassen):
         emitter.spare_bytes -= growth
-    panels = lazy_constant(
-        kernel.tiling.dot.weight, kernel.weight_count, lambda: kernel.pack(weights)
-    )
-    packed = [panels, _packed_bias(job, kernel.tiling)]
-    emitter.add(site, origin, arguments, outputs=[job.results.output.buffer], packed=packed)
+    if job.numbers.computed is None:
+        dtype = kernel.tiling.dot.weight
+        panels = lazy_constant(dtype, kernel.weight_count, lambda: kernel.pack(weights))
+    else:
+        panels = packed(emitter, origin, kernel.pack(weights), source=job.numbers.computed)
+    parameters = [panels, _packed_bias(job, kernel.tiling)]
+    emitter.add(site, origin, arguments, outputs=[job.results.output.buffer], packed=parameters)
 
 
 def _layers(emitter: KernelEmitter, job: LayerJob, arguments: Arguments) -> dict[Dot, Layer]:
@@ -137,8 +140,8 @@ def emit_window(emitter: KernelEmitter, job: WindowJob, origin: JobOrigin) -> No
     if job.sums:
         sums = emitter.resized[job.sums.view] = _with_strips(job.sums.view, site.chosen.strips)
         outputs.append(sums.buffer)
-    packed = _window_constants(job, site.chosen)
-    emitter.add(site, origin, arguments, outputs=outputs, packed=packed)
+    parameters = _window_parameters(emitter, job, origin, site.chosen)
+    emitter.add(site, origin, arguments, outputs=outputs, packed=parameters)
 
 
 def _window_options(
@@ -150,15 +153,20 @@ def _window_options(
         yield from SlidingWindow.options(emitter.cpu, replace(slide, expansion=layer), dot)
 
 
-def _window_constants(job: WindowJob, kernel: SlidingWindow) -> list[ir.Value]:
-    packed = []
+def _window_parameters(
+    emitter: KernelEmitter, job: WindowJob, origin: JobOrigin, kernel: SlidingWindow
+) -> list[ir.Value]:
+    parameters = []
     if job.numbers:
-        packed += [flat_constant(kernel.pack(job.numbers.weights)), flat_constant(job.numbers.bias)]
+        taps = kernel.pack(job.numbers.weights)
+        parameters.append(packed(emitter, origin, taps, source=job.numbers.computed))
+        parameters.append(flat_constant(job.numbers.bias))
     if isinstance(job.source, LayerJob) and kernel.tiling:
-        matrix = job.source.numbers.weights.reshape(kernel.slide.channels, -1).T
-        packed.append(flat_constant(kernel.tiling.pack(matrix[None])))
-        packed.append(_packed_bias(job.source, kernel.tiling))
-    return packed
+        numbers = job.source.numbers
+        panels = kernel.tiling.pack(numbers.weights.reshape(kernel.slide.channels, -1).T[None])
+        parameters.append(packed(emitter, origin, panels, source=numbers.computed))
+        parameters.append(_packed_bias(job.source, kernel.tiling))
+    return parameters
 
 
 def _with_strips(sums: View, strips: int) -> View:

@@ -163,7 +163,8 @@ def without_floats(
 
     `largest_total` bounds the kernel's own sum, and `addends` is the length of a reduction.
     """
-    if term.dtype is FLOAT32:
+    has_other_floats = any(t.dtype.is_float and t.dtype is not FLOAT32 for t in term.walk())
+    if term.dtype is FLOAT32 or has_other_floats:
         return term, views
     rewriter = _Rewriter(views, largest_total, addends)
     try:

@@ -9,95 +9,33 @@ import numpy as np
 import onnx_ir as ir
 
 from ....dtypes import (
+    BFLOAT16,
     BOOL,
     FLOAT16,
     FLOAT32,
+    FLOAT64,
     INT32,
+    DType,
 )
 from ....graph import attribute, constant, opset_of, require
 from ....graph.ops import axis_of, epsilon_of
 from ....graph.query import operand, optional_operand
 from ...terms import CONST, Term
 from ..values import declared_type, shape_of, working_type
+from .activations import ACTIVATIONS, unary
 from .formula import Formula, translates
 from .gelu import product
 
-
-def _softplus(x: Term) -> Term:
-    return x.apply("max", 0) + (x.apply("abs") * -1).apply("exp_nonpositive").apply("log1p")
-
-
-def _elu(x: Term, alpha: float = 1.0) -> Term:
-    return (x > 0).choose(x, x.apply("expm1") * alpha)
-
-
-def _celu(x: Term, alpha: float = 1.0) -> Term:
-    return _elu(x / alpha) * alpha
-
-
-def _selu(x: Term, alpha: float = 1.6732632423543772, gamma: float = 1.0507009873554805) -> Term:
-    return _elu(x, alpha) * gamma
-
-
-def _leaky_relu(x: Term, alpha: float = 0.01) -> Term:
-    return (x < 0).choose(x * alpha, x)
-
-
-def _thresholded_relu(x: Term, alpha: float = 1.0) -> Term:
-    return (x > alpha).choose(x, 0)
-
-
-def _hard_sigmoid(x: Term, alpha: float = 0.2, beta: float = 0.5) -> Term:
-    return (x * alpha + beta).clip(0, 1)
-
-
-def _swish(x: Term, alpha: float = 1.0) -> Term:
-    return x * (x * alpha).apply("sigmoid")
-
-
-def _shrink(x: Term, bias: float = 0.0, lambd: float = 0.5) -> Term:
-    return (x < -lambd).choose(x + bias, (x > lambd).choose(x - bias, 0))
-
-
-def _gelu(x: Term, approximate: str = "none") -> Term:
-    if approximate == "tanh":
-        gain = 2 * math.sqrt(2 / math.pi)
-        return x * ((x * x * (0.044715 * gain) + gain) * x).apply("sigmoid")
-    return x.apply("gelu")
-
-
-def _unary(name: str) -> Callable[[Term], Term]:
-    return lambda x: x.apply(name)
-
-
-# Functions of one float. Keyword parameters are the op's attributes, with their defaults.
-ACTIVATIONS: dict[str, Callable[..., Term]] = {
-    **{op: _unary(op.lower()) for op in ("Exp", "Log", "Sqrt", "Tanh", "Sigmoid", "Erf")},
-    **{op: _unary(op.lower()) for op in ("Floor", "Ceil", "Sin", "Cos")},
-    "Round": _unary("nearbyint"),
-    "Reciprocal": lambda x: x.like(1) / x,
-    "Relu": lambda x: x.apply("max", 0),
-    "LeakyRelu": _leaky_relu,
-    "ThresholdedRelu": _thresholded_relu,
-    "HardSigmoid": _hard_sigmoid,
-    "HardSwish": lambda x: x * _hard_sigmoid(x, alpha=1 / 6),
-    "Elu": _elu,
-    "Celu": _celu,
-    "Selu": _selu,
-    "Softplus": _softplus,
-    "Softsign": lambda x: x / (x.apply("abs") + 1),
-    "Mish": lambda x: x * _softplus(x).apply("tanh"),
-    "Swish": _swish,
-    "Gelu": _gelu,
-    "Shrink": _shrink,
-}
+_HALVES = {ir.DataType.FLOAT16: FLOAT16, ir.DataType.BFLOAT16: BFLOAT16}
 
 
 def _extreme(name: str) -> Callable[[Term, Term], Term]:
     def pick(x: Term, y: Term) -> Term:
         x, y = (y, x) if x.op == CONST else (x, y)
         plain = x.apply(name, y)
-        return plain if not x.dtype.is_float or y.op == CONST else _is_nan(y).choose(y, plain)
+        if y.op == CONST:
+            return _is_nan(x).choose(x, y) if math.isnan(y.number) else plain
+        return _is_nan(y).choose(y, plain) if x.dtype.is_float else plain
 
     return pick
 
@@ -135,19 +73,50 @@ _OPERATORS: dict[str, Callable[..., Term]] = {
     "GreaterOrEqual": lambda x, y: y.apply("less_equal", x, dtype=BOOL),
     "Equal": _equal,
     "IsNaN": _is_nan,
-    "Not": _unary("not"),
+    "Not": unary("not"),
     "And": lambda x, y: x.apply("and", y),
     "Or": lambda x, y: x.apply("or", y),
     "Xor": lambda x, y: _equal(x, y).apply("not"),
     "Where": Term.choose,
+    "BitwiseAnd": lambda x, y: x.apply("and", y),
+    "BitwiseOr": lambda x, y: x.apply("or", y),
+    "BitwiseXor": lambda x, y: x.apply("xor", y),
+    "BitwiseNot": lambda x: x.like(x.dtype.highest if x.dtype.is_unsigned else -1) - x,
 }
 
 
 @translates(*ACTIVATIONS)
 def _activation(f: Formula, node: ir.Node) -> Term:
     x = f.term(node.inputs[0])
-    require(x.dtype is FLOAT32 or node.op_type == "Relu", "it takes integers")
-    return ACTIVATIONS[node.op_type](x, **{name: a.value for name, a in node.attributes.items()})
+    settings = {name: each.value for name, each in node.attributes.items()}
+    real = x if node.op_type == "Relu" else as_float(x)
+    return ACTIVATIONS[node.op_type](real, **settings).cast(x.dtype)
+
+
+def as_float(x: Term) -> Term:
+    """Integers go through float64 where a function is not exact in their own type."""
+    return x if x.dtype.is_float else x.cast(FLOAT64)
+
+
+@translates("IsInf")
+def _is_infinite(f: Formula, node: ir.Node) -> Term:
+    x = f.term(node.inputs[0])
+    # Nothing equals NaN, which so stands for a sign that is not looked for.
+    high = math.inf if attribute(node, "detect_positive", 1) else math.nan
+    low = -math.inf if attribute(node, "detect_negative", 1) else math.nan
+    return _equal(x, x.like(high)).apply("or", _equal(x, x.like(low)))
+
+
+@translates("BitShift")
+def _shift(f: Formula, node: ir.Node) -> Term:
+    """A shift by any count. Processors leave those outside the type's width undefined."""
+    x, count = map(f.term, node.inputs)
+    name = "shift_left" if attribute(node, "direction") == "LEFT" else "shift_right"
+    last = x.dtype.bits - 1
+    if count.op == CONST and 0 <= count.number <= last:
+        return x.apply(name, count)
+    safe = count.clip(0, last)
+    return _equal(safe, count).choose(x.apply(name, safe), x.apply(name, last).apply(name, 1))
 
 
 @translates(*_OPERATORS)
@@ -170,8 +139,7 @@ def quotient(f: Formula, x: Term, y: Term) -> Term:
 @translates("Mod")
 def _modulo(f: Formula, node: ir.Node) -> Term:
     x, y = map(f.term, node.inputs)
-    require(not x.dtype.is_float, "it takes floats")
-    rest = x.apply("remainder", y)
+    rest = x.apply("fmod" if x.dtype.is_float else "remainder", y)
     if attribute(node, "fmod", 0) or x.dtype.is_unsigned:
         return rest
     opposed = (y < 0).choose(rest > 0, rest < 0)
@@ -183,11 +151,11 @@ def _power(f: Formula, node: ir.Node) -> Term:
     x, y = map(f.term, node.inputs)
     if y.op == CONST and y.number in (1, 2, 3, 4):
         return reduce(operator.mul, [x] * int(y.number))
-    require(x.dtype is FLOAT32, "it takes integers")
-    if y.op == CONST and y.number in (0.5, -0.5, -1):
+    if x.dtype.is_float and y.op == CONST and y.number in (0.5, -0.5, -1):
         root = x if y.number == -1 else x.apply("sqrt")
         return root if y.number > 0 else x.like(1) / root
-    return x.apply("power", y.cast(FLOAT32))
+    real = as_float(x)
+    return real.apply("power", y.cast(real.dtype)).cast(x.dtype)
 
 
 @translates("Clip")
@@ -201,10 +169,24 @@ def _clip(f: Formula, node: ir.Node) -> Term:
 
 @translates("Cast", "CastLike")
 def _cast(f: Formula, node: ir.Node) -> Term:
-    x = f.term(node.inputs[0])
-    if declared_type(node.outputs[0]) is FLOAT16:
-        x = x.cast(FLOAT32).cast(FLOAT16)
+    x = _narrowed(f.term(node.inputs[0]), declared_type(node.outputs[0]))
     return x.cast(working_type(node.outputs[0]))
+
+
+def _narrowed(x: Term, dtype: DType) -> Term:
+    """x in the type that the graph declares, which may be narrower than its working one."""
+    if dtype is BFLOAT16:
+        return x.cast(FLOAT32).apply("to_bfloat", dtype=BFLOAT16)
+    return x.cast(FLOAT32).cast(FLOAT16) if dtype is FLOAT16 else x.cast(dtype)
+
+
+@translates("BitCast")
+def _bit_cast(f: Formula, node: ir.Node) -> Term:
+    before, after = declared_type(node.inputs[0]), declared_type(node.outputs[0])
+    x = _narrowed(f.term(node.inputs[0]), before)
+    if BOOL in (before, after):
+        return x.cast(after)
+    return x.apply("bitcast", dtype=after).cast(working_type(node.outputs[0]))
 
 
 @translates("BatchNormalization")
@@ -216,18 +198,20 @@ def _batch_norm(f: Formula, node: ir.Node) -> Term:
     known = [data for value in node.inputs[1:] if (data := constant(value)) is not None]
     if len(known) == len(node.inputs[1:]):
         shape = [-1] + [1] * (rank - 1 - axis)
-        scale, bias, mean, variance = (each.reshape(shape).astype(np.float32) for each in known)
-        gain = f.array(scale / np.sqrt(variance + np.float32(epsilon)))
+        real = working_type(node.inputs[0]).numpy
+        scale, bias, mean, variance = (each.reshape(shape).astype(real) for each in known)
+        gain = f.array(scale / np.sqrt(variance + real.type(epsilon)))
         return (f.term(node.inputs[0]) - f.array(mean)) * gain + f.array(bias)
-    gamma, beta, center, spread = (f.along(value, axis, rank) for value in node.inputs[1:])
-    return (f.term(node.inputs[0]) - center) * (gamma / (spread + epsilon).apply("sqrt")) + beta
+    x = f.term(node.inputs[0])
+    gamma, beta, center, spread = (f.along(v, axis, rank).cast(x.dtype) for v in node.inputs[1:])
+    return (x - center) * (gamma / (spread + epsilon).apply("sqrt")) + beta
 
 
 def _scale_and_zero(f: Formula, node: ir.Node) -> tuple[Term, Term]:
     require(not attribute(node, "block_size", 0), "it is quantized in blocks")
     rank, zero = max(1, len(shape_of(node.inputs[0]))), optional_operand(node, 2)
     axis = axis_of(node)
-    scale = f.along(node.inputs[1], axis, rank)
+    scale = f.along(node.inputs[1], axis, rank).cast(FLOAT32)
     if zero is None:
         return scale, Term.of(0, INT32)
     return scale, f.along(zero, axis, rank).cast(INT32)
@@ -239,14 +223,14 @@ def _in_steps(f: Formula, node: ir.Node, scale: Term) -> Term:
     assert node.graph is not None
     default = operand(node, 1).dtype if opset_of(node.graph) >= 23 else ir.DataType.FLOAT
     precision = attribute(node, "precision", 0) or default
-    if precision == ir.DataType.FLOAT16:
-        return _to_half(_to_half(x) / _to_half(scale))
-    require(precision == ir.DataType.FLOAT, "it divides in another precision than half or single")
-    return quotient(f, x, scale)
+    if precision == ir.DataType.FLOAT:
+        return quotient(f, x, scale)
+    require(precision in _HALVES, "it divides in another precision than half or single")
 
+    def rounded(term: Term) -> Term:
+        return _narrowed(term, _HALVES[ir.DataType(precision or 0)]).cast(FLOAT32)
 
-def _to_half(x: Term) -> Term:
-    return x.cast(FLOAT16).cast(FLOAT32)
+    return rounded(rounded(x) / rounded(scale))
 
 
 @translates("QuantizeLinear")

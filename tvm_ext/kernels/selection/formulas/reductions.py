@@ -8,19 +8,19 @@ import onnx_ir as ir
 
 from ....dtypes import (
     BOOL,
-    FLOAT32,
+    INT32,
     INT64,
 )
 from ....graph import attribute, require
 from ....graph.ops import Reduce, Trait, epsilon_of, has_trait, ops_with
 from ...terms import Term
-from ..values import shape_of
+from ..values import shape_of, working_type
 from .formula import TRANSLATIONS, Formula, translates
+from .pointwise import as_float
 
 _SEARCHES = ops_with(Trait.SEARCHES)
 _COMBINING_OPS = _SEARCHES.union(*map(ops_with, (Trait.REDUCES, Trait.SOFTMAX, Trait.NORMALIZES)))
 MEANS = ("ReduceMean", "GlobalAveragePool")
-_NEARLY_INFINITE = 3e38
 
 
 def _sum(x: Term) -> Term:
@@ -29,7 +29,8 @@ def _sum(x: Term) -> Term:
 
 def _log_sum_exp(x: Term) -> Term:
     # An infinite maximum would turn the differences into NaN.
-    largest = x.apply("largest").clip(-_NEARLY_INFINITE, _NEARLY_INFINITE)
+    limit = float(np.finfo(x.dtype.numpy).max)
+    largest = x.apply("largest").clip(-limit, limit)
     return _sum((x - largest).apply("exp")).apply("log") + largest
 
 
@@ -40,12 +41,20 @@ _REDUCERS: dict[str, Callable[[Term], Term]] = {
     "GlobalMaxPool": lambda x: x.apply("largest"),
     "ReduceMin": lambda x: x.apply("smallest"),
     "ReduceSumSquare": lambda x: _sum(x * x),
-    "ReduceL1": lambda x: _sum(x.apply("abs")),
+    "ReduceL1": lambda x: _sum(x if x.dtype.is_unsigned else x.apply("abs")),
     "ReduceL2": lambda x: _sum(x * x).apply("sqrt"),
     "ReduceLogSum": lambda x: _sum(x).apply("log"),
     "ReduceLogSumExp": _log_sum_exp,
 }
-_ON_INTEGERS = ("ReduceSum", "ReduceProd", "ReduceMax", "ReduceMin", "ReduceSumSquare", *_SEARCHES)
+_ON_INTEGERS = (
+    "ReduceSum",
+    "ReduceProd",
+    "ReduceMax",
+    "ReduceMin",
+    "ReduceSumSquare",
+    "ReduceL1",
+    *_SEARCHES,
+)
 
 
 def is_reduction(node: ir.Node) -> bool:
@@ -61,12 +70,12 @@ def reduced_axes(node: ir.Node) -> tuple[int, ...]:
 
 
 def _input(f: Formula, node: ir.Node) -> Term:
-    """The term of what is reduced. It declines axes and types that no kernel takes."""
+    """The term of what is reduced, in a type that can be. It declines unknown axes."""
     reduced_axes(node)
     x = f.term(node.inputs[0])
-    allowed = x.dtype is FLOAT32 or (node.op_type in _ON_INTEGERS and x.dtype is not BOOL)
-    require(allowed, f"it takes {x.dtype}")
-    return x
+    if x.dtype is BOOL:
+        return x.cast(INT32)
+    return x if node.op_type in _ON_INTEGERS else as_float(x)
 
 
 def _mean(node: ir.Node, x: Term) -> Term:
@@ -76,12 +85,12 @@ def _mean(node: ir.Node, x: Term) -> Term:
 
 @translates(*_REDUCERS)
 def _reduce(f: Formula, node: ir.Node) -> Term:
-    return _REDUCERS[node.op_type](_input(f, node))
+    return _REDUCERS[node.op_type](_input(f, node)).cast(working_type(node.outputs[0]))
 
 
 @translates(*MEANS)
 def _reduce_mean(f: Formula, node: ir.Node) -> Term:
-    return _mean(node, _input(f, node))
+    return _mean(node, _input(f, node)).cast(working_type(node.outputs[0]))
 
 
 @translates(*_SEARCHES)
@@ -110,8 +119,10 @@ def _softmax(f: Formula, node: ir.Node) -> Term:
 @translates("GlobalLpPool")
 def _lp_norm(f: Formula, node: ir.Node) -> Term:
     power = attribute(node, "p", 2)
-    require(power in (1, 2), "its p is neither 1 nor 2")
-    return _REDUCERS[f"ReduceL{power}"](_input(f, node))
+    x = _input(f, node)
+    if power in (1, 2):
+        return _REDUCERS[f"ReduceL{power}"](x)
+    return _sum(x.apply("abs").apply("power", power)).apply("power", 1 / power)
 
 
 @translates("LpNormalization")
@@ -130,4 +141,5 @@ def _standardize(f: Formula, node: ir.Node) -> Term:
         for value in node.inputs[1:]
         if value is not None
     )
-    return sum(bias, centered * (x.like(1) / variance.apply("sqrt")) * scale)
+    standard = centered * (x.like(1) / variance.apply("sqrt"))
+    return sum(bias, standard.cast(scale.dtype) * scale)

@@ -4,11 +4,12 @@ Groups are taken in order. Each reads its operands as they lie, and lays its res
 kernel likes it, unless that would cost a reader a copy.
 """
 
+from ....graph.kernel_call import FAULT
 from ....graph.query import operand
 from ....targets import Cpu
 from ..formulas import Formula
 from ..match import Matched, groups
-from . import layers, movement, products, recurrence
+from . import fixed, layers, movement, products, recurrence, resampling
 from .jobs import PlacedJob
 from .state import Layout
 
@@ -60,6 +61,16 @@ def _add_jobs(layout: Layout, group: groups.Group) -> None:
         case groups.GatherElementsGroup():
             movement.add_gather_elements(layout, group)
         case groups.ResampleGroup():
-            movement.add_resampling(layout, group)
+            resampling.add_resampling(layout, group)
+        case groups.ScatterGroup():
+            fixed.add_scatter(layout, group)
+        case groups.LineGroup():
+            fixed.add_lines(layout, group)
+        case groups.DeterminantGroup():
+            fixed.add_determinant(layout, group)
+        case groups.BoxGroup():
+            fixed.add_boxes(layout, group)
+        case groups.CheckGroup():
+            layout.view(operand(group.node, 0)).buffer.meta[FAULT] = group.message
         case _:
             raise AssertionError(f"{type(group).__name__} has no layout")

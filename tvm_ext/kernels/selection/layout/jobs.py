@@ -1,6 +1,6 @@
 """Jobs: what each kernel must compute, and from which views into which.
 
-Each is immutable, and says nothing of the algorithm or its tiles.
+Each is immutable, and leaves any choice of algorithm and tiles open.
 """
 
 from collections.abc import Callable, Mapping
@@ -10,10 +10,12 @@ from typing import NamedTuple
 import numpy as np
 import onnx_ir as ir
 
+from ...base import FixedKernel
 from ...layer import Axis
 from ...recurrent.cell import Cell, GateWeights
 from ...terms import Term
 from ...window.slide import Operation
+from ..match.groups import Computed
 from ..numbers import Numbers
 from ..view import View
 
@@ -111,11 +113,21 @@ class CellJob:
     cell: Cell
     gates: Mapping[str, GateWeights]
     vectors: Mapping[str, np.ndarray]
+    computed: Computed
     source: View
     initial: Mapping[str, View]
     lengths: View | None
     states: View
     sequence: View | None
+
+
+@dataclass(frozen=True)
+class FixedJob:
+    """A kernel that has only one form, and lacks only its accesses."""
+
+    kernel: FixedKernel
+    operands: tuple[View, ...]
+    results: tuple[View, ...]
 
 
 @dataclass(frozen=True)
@@ -126,7 +138,7 @@ class Export:
     view: View
 
 
-Job = LoopsJob | LayerJob | WindowJob | MatMulJob | CellJob | Export
+Job = LoopsJob | LayerJob | WindowJob | MatMulJob | CellJob | FixedJob | Export
 
 
 class JobOrigin(NamedTuple):

@@ -9,6 +9,7 @@ from ....dtypes import FLOAT32, INT32
 from ....graph.query import operand
 from ...access import merge_axes
 from ...layer import Axis
+from ...positions import positions
 from ...terms import Term
 from ..formulas import Formula, Unplaced
 from ..match.groups import (
@@ -59,15 +60,24 @@ def with_merged_pixels(job: LayerJob) -> LayerJob:
 
 
 def convolution(layout: Layout, group: ConvGroup) -> LayerJob:
-    numbers = Numbers.of(layout, operand(group.node, 0), group.weights, group.bias)
-    return with_merged_pixels(_layer(layout, group, numbers))
+    return with_merged_pixels(_layer(layout, group, _numbers(layout, group)))
+
+
+def _numbers(layout: Layout, group: ConvGroup) -> Numbers:
+    data, weights = operand(group.node, 0), operand(group.node, 1)
+    if group.weights is not None:
+        return Numbers.of(layout, data, group.weights, group.bias)
+    shape = shape_of(weights)
+    bias = np.zeros(shape[0], working_type(data).numpy) if group.bias is None else group.bias
+    return Numbers(layout.view(data), positions(shape), bias, computed=layout.dense_buffer(weights))
 
 
 def gated_convolution(layout: Layout, group: GatedConv) -> LayerJob:
     conv = group.main
+    assert conv.weights is not None
     # A gate is a float, so the product with it cannot stay an integer.
     numbers = Numbers.of(layout, group.data, FixedTensor(conv.weights.real), conv.bias)
-    gate = layout.float_view(group.gate)
+    gate = layout.wide_view(group.gate)
     job = replace(_layer(layout, conv, numbers), gate=gate.reshape(gate.shape[:2]))
     return with_merged_pixels(job)
 
@@ -111,7 +121,7 @@ def _expanded_window(layout: Layout, group: ExpandedWindow) -> WindowJob:
 
 
 def _depthwise(layout: Layout, group: ConvGroup) -> WindowJob:
-    numbers = Numbers.of(layout, operand(group.node, 0), group.weights, group.bias)
+    numbers = _numbers(layout, group)
     layer = _layer(layout, group, numbers)
     rows, columns = _two_axes(group.axes)
     return WindowJob(
@@ -132,13 +142,13 @@ def _pool(layout: Layout, group: PoolGroup) -> WindowJob:
     if (stored := byte_source(data)) and stored.scale > 0:
         data, scale, zero = stored.value, np.float32(stored.scale), int(stored.zero)
     source = layout.view(data)
-    total = FLOAT32 if source.dtype.is_float else INT32
+    total = working_type(data) if source.dtype.is_float else INT32
 
     formula = Formula(layout, rounded=True)
     raw = Term.result(total).cast(working_type(group.node.outputs[0]))
     if raw.dtype.is_float:
-        gain = scale if group.counts is None else scale / group.counts
-        raw *= formula.array(np.asarray(gain, np.float32))
+        gain = scale if group.counts is None else float(scale) / group.counts
+        raw *= formula.array(np.asarray(gain, raw.dtype.numpy))
     addends = 1 if group.counts is None else math.prod(axis.kernel for axis in group.axes)
     largest_total = 255.0 * addends if source.dtype in BYTES else math.inf
     results = layer_results(

@@ -1,16 +1,13 @@
 """Lays out the ops that move data: as views where strides can say it, and else as loops."""
 
-import math
-import operator
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
-from functools import partial, reduce
+from functools import partial
 from typing import NamedTuple
 
-import numpy as np
 import onnx_ir as ir
 
-from ....dtypes import BOOL, FLOAT32, INT32
+from ....dtypes import INT32
 from ....graph import is_op
 from ....graph.query import operand, optional_operand
 from ...terms import Term
@@ -25,7 +22,7 @@ from .state import Layout, Slot
 _MOST_SLOTS = 8  # where the Concat has to be copied after all, each takes the whole's memory
 
 
-class _Box(NamedTuple):
+class Box(NamedTuple):
     """A part of an op's result: a range for some of its axes, and the op's term inside it."""
 
     ranges: Mapping[int, range]
@@ -37,8 +34,8 @@ class _Box(NamedTuple):
         return view
 
 
-def _boxes_job(
-    layout: Layout, group: groups.AnchorGroup, order: Sequence[int], boxes: Sequence[_Box]
+def boxes_job(
+    layout: Layout, group: groups.AnchorGroup, order: Sequence[int], boxes: Sequence[Box]
 ) -> LoopsJob:
     """One kernel that fills the result box by box, and applies the group's epilogue to each."""
     output, nests = layout.loop_result(group.result, order), []
@@ -65,6 +62,8 @@ def add_views(layout: Layout, group: groups.ViewGroup) -> None:
                     view = view.broadcast(shape)
                 case groups.Sliced(axis, positions):
                     view = view.slice(axis, positions)
+                case groups.Windowed():
+                    view = view.windows(*move)
         layout.views[output] = view
 
 
@@ -81,12 +80,12 @@ def _parts(concat: groups.ConcatGroup) -> list[tuple[ir.Value, range]]:
 def add_concat(layout: Layout, group: groups.ConcatGroup) -> None:
     parts = _parts(group)
     boxes = [
-        _Box({group.axis: positions}, partial(Formula.term, value=value))
+        Box({group.axis: positions}, partial(Formula.term, value=value))
         for value, positions in parts
         if positions
     ]
     largest, _ = max(parts, key=lambda part: len(part[1]))
-    job = _boxes_job(layout, group, layout.order(largest), boxes)
+    job = boxes_job(layout, group, layout.order(largest), boxes)
     has_slots = not group.epilogue and group.node.inputs[0] in layout.slots
     layout.add(replace(job, inputs_are_parts=has_slots))
 
@@ -129,9 +128,9 @@ def add_padding(layout: Layout, group: groups.PadGroup) -> None:
         x = x.slice(axis, range(max(0, -left), before[axis] - max(0, -right)))
         middle = range(max(0, left), after[axis] - max(0, right))
         edges = range(middle.start), range(middle.stop, after[axis])
-        boxes += [_Box({**inside, axis: edge}, fill) for edge in edges if edge]
+        boxes += [Box({**inside, axis: edge}, fill) for edge in edges if edge]
         inside[axis] = middle
-    layout.add(_boxes_job(layout, group, x.order, [*boxes, _Box(inside, lambda f: f.load(x))]))
+    layout.add(boxes_job(layout, group, x.order, [*boxes, Box(inside, lambda f: f.load(x))]))
 
 
 def add_gather(layout: Layout, group: groups.GatherGroup) -> None:
@@ -157,54 +156,22 @@ def add_gather(layout: Layout, group: groups.GatherGroup) -> None:
             order += range(axis, axis + len(picked))
         else:
             order.append(each if each < axis else each + len(picked) - 1)
-    layout.add(_boxes_job(layout, group, order, [_Box({}, load)]))
+    layout.add(boxes_job(layout, group, order, [Box({}, load)]))
 
 
 def add_gather_elements(layout: Layout, group: groups.GatherElementsGroup) -> None:
     x, axis, indices = layout.view(operand(group.node, 0)), group.axis, operand(group.node, 1)
     picked = shape_of(indices)
     rest = replace(x, shape=(*picked[:axis], 1, *picked[axis + 1 :]))
-    box = _Box({}, lambda f: _pick(f, rest, f.term(indices), x, axis))
-    layout.add(_boxes_job(layout, group, range(len(picked)), [box]))
+    box = Box({}, lambda f: _pick(f, rest, f.term(indices), x, axis))
+    layout.add(boxes_job(layout, group, range(len(picked)), [box]))
+
+
+def position_in(size: int, index: Term) -> Term:
+    """An index as a position in an axis. A wrong one gives any, as a check reports it."""
+    return (index < 0).choose(index + size, index).clip(0, size - 1).cast(INT32)
 
 
 def _pick(f: Formula, rest: View, indices: Term, x: View, axis: int) -> Term:
-    """`rest`, moved along an axis of x. Negative indices count from the end.
-
-    A kernel cannot raise an error, so an index out of range reads safely and gives NaN, or 0.
-    """
-    position = (indices < 0).choose(indices + x.shape[axis], indices)
-    safe = position.clip(0, x.shape[axis] - 1)
-    found = f.load(rest, safe.cast(INT32) * x.strides[axis])
-    in_range = safe.apply("equal", position, dtype=BOOL)
-    return in_range.choose(found, math.nan if found.dtype.is_float else 0)
-
-
-def add_resampling(layout: Layout, group: groups.ResampleGroup) -> None:
-    x, tables = layout.view(operand(group.node, 0)), group.tables
-    order = layout.wanted_order(group.result) or x.order
-    axes = [axis for axis in order if axis in tables]
-    # Interpolate one axis at a time, innermost first: only that pass needs scalar loads.
-    while len(axes) > 1 and tables[axes[-1]].weights is not None:
-        axis, formula = axes.pop(), Formula(layout)
-        term = _blend(formula, x, {axis: tables[axis]})
-        shape = [*x.shape[:axis], len(tables[axis].positions), *x.shape[axis + 1 :]]
-        x = View.new(FLOAT32, shape, order)
-        layout.add(LoopsJob((Nest(term, tuple(formula.views), x),)))
-    rest = {axis: tables[axis] for axis in axes}
-    layout.add(_boxes_job(layout, group, order, [_Box({}, lambda f: _blend(f, x, rest))]))
-
-
-def _blend(f: Formula, x: View, tables: Mapping[int, groups.Resampling]) -> Term:
-    """The weighted sum of the taps. Either each table has one tap, or there is one table."""
-    terms = []
-    for tap in range(max((table.positions.shape[1] for table in tables.values()), default=1)):
-        rest, offset, gain = x, Term.of(0, INT32), None
-        for axis, (positions, weights) in tables.items():
-            shape = [-1] + [1] * (len(x.shape) - 1 - axis)
-            rest = rest.slice(axis, range(1))
-            offset += f.array((positions[:, tap] * x.strides[axis]).astype(np.int32).reshape(shape))
-            if weights is not None:
-                gain = f.array(weights[:, tap].astype(np.float32).reshape(shape))
-        terms.append(f.load(rest, offset) * (gain or 1))
-    return reduce(operator.add, terms)
+    """`rest`, moved along an axis of x."""
+    return f.load(rest, position_in(x.shape[axis], indices) * x.strides[axis])

@@ -66,7 +66,7 @@ def _product_job(
     shape = shape_of(group.result)
     rows = math.prod(shape) // math.prod(batch) // columns
     formula = Formula(layout, rounded=True)
-    raw = _gemm_result(formula, group.gemm, Term.result(FLOAT32))
+    raw = _gemm_result(formula, group.gemm, Term.result(right.dtype))
     term = formula.after(group.node, raw, group.epilogue)
     results = Results.of(term, formula.views, layout.layer_result(group.result, len(shape) - 1))
     as_matrices = results.arranged(lambda view: view.reshape([*batch, rows, columns]))
@@ -80,7 +80,7 @@ def _gemm_result(formula: Formula, gemm: Gemm, product: Term) -> Term:
 
 def _matrices(layout: Layout, group: MatMulGroup, index: int) -> View:
     """An operand as a batch of matrices, one for each of the result's."""
-    view = layout.float_view(operand(group.node, index))
+    view = layout.wide_view(operand(group.node, index))
     if len(view.shape) == 1:
         view = view.reshape([view.size, 1] if index else [1, view.size])
     if group.gemm.transposes[index]:

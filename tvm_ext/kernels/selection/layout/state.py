@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 import onnx_ir as ir
 
-from ....dtypes import FLOAT32, DType
+from ....dtypes import DType
 from ....graph import constant, is_op, sole_consumer
 from ....graph.ops import permutation_of
 from ....graph.query import is_constant, operand
@@ -67,9 +67,15 @@ class Layout:
             self.views[value] = View.dense(value, shape_of(value))
         return self.views[value]
 
-    def float_view(self, value: ir.Value) -> View:
+    def wide_view(self, value: ir.Value) -> View:
+        """A view in the working type, for a kernel that converts nothing as it loads."""
+        view, dtype = self.view(value), working_type(value)
+        return view if view.dtype is dtype else self.copy(view, view.order, dtype)
+
+    def dense_buffer(self, value: ir.Value) -> ir.Value:
+        """A buffer that starts with the value's elements, in row-major order."""
         view = self.view(value)
-        return view if view.dtype is FLOAT32 else self.copy(view, view.order, FLOAT32)
+        return (view if view.is_row_major else self.copy(view, None, view.dtype)).buffer
 
     def order(self, value: ir.Value) -> list[int]:
         """The order of a value's axes in memory, without storing it if it is inlined."""

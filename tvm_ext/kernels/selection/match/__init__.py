@@ -9,27 +9,27 @@ import onnx_ir as ir
 from .... import dtypes
 from ....graph import Declined, dtype_of, is_op, require, static_shape
 from ....graph.limits import MOST_ELEMENTS
-from ....graph.query import is_constant, is_read
+from ....graph.query import INTERNAL_DOMAIN, is_constant, is_read
 from ....report import Event, record
 from ....targets import Cpu
 from ...records import Key
 from ..formulas import TRANSLATIONS, Formula, Unplaced
+from ..internal import CHECK, INTERNAL_OPS
 from ..settings import NAME, SelectionSettings
 from ..values import result_name
-from . import indexing, layers, movement, recurrence  # noqa: F401 (they fill the table of anchors)
+from . import fixed, indexing, layers, movement, recurrence  # noqa: F401 (they fill the table of anchors)
 from .anchors import ANCHORS
 from .dataflow import Dataflow
 from .fusions import Fuser
 from .grouping import group_nodes
 from .groups import AnchorGroup, Group
 
-MATCHED_OPS = (*ANCHORS, *TRANSLATIONS)
+MATCHED_OPS = frozenset((*ANCHORS, *TRANSLATIONS))
 
 _SIGNED = (dtypes.INT8, dtypes.INT16, dtypes.INT32, dtypes.INT64)
 _UNSIGNED = (dtypes.UINT8, dtypes.UINT16, dtypes.UINT32, dtypes.UINT64)
-_TYPES = {
-    each.numpy for each in (dtypes.FLOAT32, dtypes.FLOAT16, dtypes.BOOL, *_SIGNED, *_UNSIGNED)
-}
+_FLOATS = (dtypes.FLOAT16, dtypes.BFLOAT16, dtypes.FLOAT32, dtypes.FLOAT64)
+TYPES = frozenset(each.numpy for each in (dtypes.BOOL, *_FLOATS, *_SIGNED, *_UNSIGNED))
 
 # The nodes that get a kernel, in order: each anchor with its group, and each other one with None.
 MatchedNodes = Mapping[ir.Node, AnchorGroup | None]
@@ -50,6 +50,8 @@ def match_nodes(graph: ir.Graph, cpu: Cpu) -> MatchedNodes:
     """Try each node alone. The report says why any is left to TVM."""
     matched = {}
     for node in graph:
+        if is_op(node, "Identity") and 0 in (static_shape(node.outputs[0]) or ()):
+            continue  # An empty output has nothing to compute.
         try:
             matched[node] = _match(node, cpu)
         except Declined as reason:
@@ -66,9 +68,11 @@ def match_groups(nodes: MatchedNodes, settings: SelectionSettings) -> Matched:
 
 
 def _match(node: ir.Node, cpu: Cpu) -> AnchorGroup | None:
-    require(is_op(node, *MATCHED_OPS), "there is no kernel for this op")
+    domain = INTERNAL_DOMAIN if node.op_type in INTERNAL_OPS else ""
+    is_known = node.domain == domain and node.op_type in MATCHED_OPS
+    require(is_known, "there is no kernel for this op")
     read = [value for value in node.outputs if is_read(value)]
-    require(read, "nothing reads it")
+    require(read or node.op_type == CHECK, "nothing reads it")
     for value in (*node.inputs, *read):
         if value is not None:
             _require_plain_tensor(value)
@@ -87,4 +91,4 @@ def _require_plain_tensor(value: ir.Value) -> None:
     is_setting = is_constant(value) and len(shape) == 1
     require(math.prod(shape) > 0 or is_setting, "a tensor is empty")
     require(math.prod(shape) <= MOST_ELEMENTS, "a tensor has over 2^31 elements")
-    require(dtype_of(value) in _TYPES, f"there is no kernel for {dtype_of(value)}")
+    require(dtype_of(value) in TYPES, f"there is no kernel for {dtype_of(value)}")

@@ -4,9 +4,7 @@ from collections.abc import Callable
 
 import onnx_ir as ir
 
-from ....graph import require
 from ....targets import Cpu
-from ..values import working_type
 from .groups import AnchorGroup
 
 # A matcher gives a node's group, with no epilogue yet, or declines and says why.
@@ -20,7 +18,3 @@ def anchor(*op_types: str) -> Callable[[Matcher], Matcher]:
         return matcher
 
     return register
-
-
-def require_floats(node: ir.Node) -> None:
-    require(working_type(node.inputs[0]).is_float, "it takes plain integers")

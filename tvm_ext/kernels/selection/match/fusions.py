@@ -7,6 +7,7 @@ from typing import NamedTuple, TypeGuard
 
 import onnx_ir as ir
 
+from ....dtypes import FLOAT32, FLOAT64
 from ....graph import constant, is_op, sole_consumer, static_shape
 from ....graph.ops import Window
 from ....graph.query import operand
@@ -16,7 +17,7 @@ from ...window.slide import MOST_SUMMED_TILES, USUAL_TILE
 from ..formulas.reductions import MEANS, is_reduction, reduced_axes
 from ..quantized import FixedTensor, byte_source
 from ..settings import SelectionSettings
-from ..values import shape_of
+from ..values import shape_of, working_type
 from .dataflow import Dataflow
 from .groups import (
     AnchorGroup,
@@ -104,6 +105,8 @@ class Fuser:
         changes: Changes = {}
         for conv in (group for group in groups if isinstance(group, ConvGroup)):
             product = products.get(operand(conv.node, 0))
+            if conv.weights is None or not _is_single(conv):
+                continue
             if product is None or sole_consumer(product.result) is not conv.node:
                 continue
             shape = shape_of(product.result)
@@ -130,6 +133,7 @@ class Fuser:
             window = convs.get(readers[0])
             is_pointwise = expansion.groups == 1 and all(axis.is_plain for axis in expansion.axes)
             fits = is_pointwise and window and window.slides and _loads(window, expansion.result)
+            fits = fits and window and _is_single(expansion) and _is_single(window)
             if window and fits and self._is_wanted("expansion", [expansion.node, window.node]):
                 changes[expansion] = None
                 changes[window] = ExpandedWindow(main=window, expansion=expansion)
@@ -142,6 +146,8 @@ class Fuser:
         means = {group.nodes[0]: group for group in groups if _is_global_mean(group)}
         changes: Changes = {}
         for window in filter(_slides, groups):
+            if working_type(window.result) is FLOAT64:
+                continue
             *rows, columns = shape_of(window.result)[2:]
             if math.prod(rows) * ceil_div(columns, USUAL_TILE) > MOST_SUMMED_TILES:
                 continue
@@ -164,7 +170,12 @@ def _multiplies_tensors(group: Group | None) -> TypeGuard[MatMulGroup]:
     if not isinstance(group, MatMulGroup) or not is_op(group.node, "MatMul"):
         return False
     matrices = all(len(shape_of(value)) > 1 for value in group.node.inputs)
-    return matrices and FixedTensor.of(group.node.inputs[1]) is None
+    return matrices and _is_single(group) and FixedTensor.of(group.node.inputs[1]) is None
+
+
+def _is_single(group: AnchorGroup) -> bool:
+    """Whether it computes in float32."""
+    return working_type(group.node.inputs[0]) is FLOAT32
 
 
 def _final_softmax(nodes: tuple[ir.Node, ...]) -> _Softmax | None:
@@ -194,7 +205,8 @@ def _is_lone_product(group: Group) -> bool:
 def _loads(conv: ConvGroup, value: ir.Value) -> bool:
     """Whether the convolution's kernel reads this very tensor: as floats, or as its bytes."""
     data = conv.node.inputs[0]
-    return data is value or (byte_source(data) is not None and conv.weights.multiplies_bytes)
+    multiplies_bytes = conv.weights is not None and conv.weights.multiplies_bytes
+    return data is value or (byte_source(data) is not None and multiplies_bytes)
 
 
 def _slides(group: Group) -> TypeGuard[ConvGroup | PoolGroup | ExpandedWindow]:

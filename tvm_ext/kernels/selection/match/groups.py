@@ -11,8 +11,12 @@ import numpy as np
 import onnx_ir as ir
 
 from ....graph.ops import Gemm
+from ...boxes import RoiAlign, RoiPool
+from ...cumulative import Cumulative
+from ...determinant import Determinant
 from ...layer import Axis
 from ...recurrent.cell import GateWeights, Stage
+from ...top_k import TopK
 from ..quantized import FixedTensor
 
 
@@ -74,11 +78,11 @@ class AnchorGroup(Group):
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class ConvGroup(AnchorGroup):
-    """A convolution with constant weights."""
+    """A convolution."""
 
     axes: tuple[Axis, ...]
     groups: int
-    weights: FixedTensor
+    weights: FixedTensor | None  # None if they are computed
     bias: np.ndarray | None
     computed_bias: ir.Value | None
     slides: bool  # whether its groups are so small that it runs as a sliding window
@@ -117,6 +121,15 @@ class Direction(NamedTuple):
     vectors: Mapping[str, np.ndarray]  # constants for each unit, such as peepholes
 
 
+class Computed(NamedTuple):
+    """The parameters of a recurrent layer that are no constants, and have positions as data."""
+
+    of_input: ir.Value | None
+    of_state: ir.Value | None
+    bias: ir.Value | None
+    peepholes: ir.Value | None
+
+
 @dataclass(frozen=True, eq=False, kw_only=True)
 class RecurrentGroup(AnchorGroup):
     """An LSTM, GRU or RNN."""
@@ -124,6 +137,7 @@ class RecurrentGroup(AnchorGroup):
     TAKES_EPILOGUE = False
 
     directions: tuple[Direction, ...]
+    computed: Computed
     fed: tuple[str, ...]  # the gates that depend on the input
     initial: Mapping[str, ir.Value | None]  # by state, in the order of the node's outputs
     lengths: ir.Value | None
@@ -150,7 +164,15 @@ class Sliced(NamedTuple):
     positions: range
 
 
-Move = Reshaped | Transposed | Broadcast | Sliced
+class Windowed(NamedTuple):
+    axis: int
+    windows: int
+    taps: int
+    stride: int
+    gap: int
+
+
+Move = Reshaped | Transposed | Broadcast | Sliced | Windowed
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -192,17 +214,70 @@ class GatherElementsGroup(AnchorGroup):
 
 
 class Resampling(NamedTuple):
-    """For one axis: the input positions that each output reads, as [outputs, taps]."""
+    """For one axis: the positions that each result reads and their weights, as [taps, ...]."""
 
-    positions: np.ndarray
-    weights: np.ndarray | None = None
+    positions: ir.Value
+    weights: ir.Value | None
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class ResampleGroup(AnchorGroup):
-    """A Resize, or a Pad that repeats its input."""
+    """Weighted sums along some axes: a Resize, a GridSample and their like."""
 
     tables: Mapping[int, Resampling]  # by axis
+    has_holes: bool  # whether a negative position stands for a zero
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class ScatterGroup(AnchorGroup):
+    """A ScatterElements."""
+
+    TAKES_EPILOGUE = False
+
+    axis: int
+    reduction: str
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class CheckGroup(AnchorGroup):
+    """No kernel: it marks a flag that makes the run fail."""
+
+    TAKES_EPILOGUE = False
+
+    message: str
+
+
+# Ops whose kernels have one form
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class LineGroup(AnchorGroup):
+    """An op along the middle axis of its input, once that has `shape`."""
+
+    TAKES_EPILOGUE = False
+
+    kernel: Cumulative | TopK
+    shape: tuple[int, int, int]
+    backwards: bool = False
+    swaps: bool = False  # whether the kernel has the first and the last axis the other way round
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class DeterminantGroup(AnchorGroup):
+    """A Det."""
+
+    TAKES_EPILOGUE = False
+
+    kernel: Determinant
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class BoxGroup(AnchorGroup):
+    """A pool over boxes."""
+
+    TAKES_EPILOGUE = False
+
+    kernel: RoiAlign | RoiPool
 
 
 # Fusions. Each is made of other groups.

@@ -5,27 +5,28 @@ import math
 import numpy as np
 import onnx_ir as ir
 
-from ....dtypes import FLOAT32
-from ....graph import Declined, require
+from ....graph import Declined, attribute, require
 from ....graph.ops import Gemm, Window
 from ....graph.query import is_read, optional_operand
 from ....targets import Cpu
 from ...layer import Axis
 from ...window.slide import WIDEST_WINDOW
+from ..internal import BYTE_CONV, BYTE_MATMUL
 from ..quantized import FixedTensor, byte_source
-from ..values import shape_of
-from .anchors import anchor, require_floats
+from ..values import shape_of, working_type
+from .anchors import anchor
 from .groups import ConvGroup, DenseGroup, MatMulGroup, PoolGroup
 
 
-@anchor("Conv")
+@anchor("Conv", BYTE_CONV)
 def _convolution(node: ir.Node, cpu: Cpu) -> ConvGroup:
-    require_floats(node)
-    window = Window.of(node)
+    window = Window.of(node, shape_of(node.inputs[1])[2:])
     axes = _axes(node, window)
     weights = FixedTensor.of(node.inputs[1])
-    if weights is None:
-        raise Declined("its weights are not constant")
+    channels = shape_of(node.inputs[1])[1] * window.group
+    require(channels == shape_of(node.inputs[0])[1], "its weights are for other channels")
+    fits = tuple(attribute(node, "kernel_shape", window.kernel)) == window.kernel
+    require(fits and shape_of(node.inputs[1])[0] % window.group == 0, "its weights do not fit it")
     given = optional_operand(node, 2)
     bias = FixedTensor.of(given)
     return ConvGroup(
@@ -43,7 +44,8 @@ def _slides(node: ir.Node, window: Window, cpu: Cpu) -> bool:
     """Whether the convolution is depthwise, or in float groups that divide a vector."""
     features, channels = shape_of(node.inputs[1])[:2]
     square = channels < features == channels * window.group
-    small = cpu.lanes(FLOAT32) % channels == 0 and not byte_source(node.inputs[0])
+    dtype = working_type(node.inputs[0])
+    small = dtype.is_float and cpu.lanes(dtype) % channels == 0 and not byte_source(node.inputs[0])
     fits = window.rank <= 2 and window.kernel[-1] <= WIDEST_WINDOW
     return square and (channels == 1 or small) and fits
 
@@ -52,25 +54,16 @@ def _slides(node: ir.Node, window: Window, cpu: Cpu) -> bool:
 def _pool(node: ir.Node, cpu: Cpu) -> PoolGroup:
     window = Window.of(node)
     axes = _axes(node, window)
-    require(window.rank <= 2, "it pools over more than two axes")
-    require(window.kernel[-1] <= WIDEST_WINDOW, f"its window is wider than {WIDEST_WINDOW}")
-    require(not any(map(is_read, node.outputs[1:])), "its indices are read")
-    counts = None if node.op_type == "MaxPool" else _counts(window, axes)
+    require(is_sliding_pool(node), "it is too large")
+    counts = None if node.op_type == "MaxPool" else window.counts(shape_of(node.outputs[0])[2:])
     return PoolGroup(node=node, axes=axes, counts=counts)
 
 
-def _counts(window: Window, axes: tuple[Axis, ...]) -> np.ndarray:
-    """How many elements each average is over: one number, if that is the same for all."""
-    counts = np.ones(())
-    for axis, after in zip(axes, _pads(window)[window.rank :]):
-        starts = np.arange(axis.output)[:, None] * axis.stride - axis.before
-        taps = starts + np.arange(axis.kernel) * axis.dilation
-        if window.count_include_pad:
-            inside = taps < axis.size + after
-        else:
-            inside = (taps >= 0) & (taps < axis.size)
-        counts = np.multiply.outer(counts, inside.sum(1))
-    return np.array(counts.flat[0]) if (counts == counts.flat[0]).all() else counts
+def is_sliding_pool(node: ir.Node) -> bool:
+    """Whether the window kernel takes this pool."""
+    window = Window.of(node)
+    is_small = window.rank <= 2 and window.kernel[-1] <= WIDEST_WINDOW
+    return is_small and node.op_type != "LpPool" and not any(map(is_read, node.outputs[1:]))
 
 
 def _pads(window: Window) -> tuple[int, ...]:
@@ -99,11 +92,12 @@ def _axes(node: ir.Node, window: Window) -> tuple[Axis, ...]:
     )
 
 
-@anchor("Gemm", "MatMul")
+@anchor("Gemm", "MatMul", BYTE_MATMUL)
 def _product(node: ir.Node, cpu: Cpu) -> DenseGroup | MatMulGroup:
-    require_floats(node)
-    gemm = Gemm.of(node)
-    weights = FixedTensor.of(node.inputs[1]) if len(shape_of(node.inputs[1])) == 2 else None
+    gemm, is_float = Gemm.of(node), working_type(node.inputs[0]).is_float
+    require(is_float or gemm.alpha % 1 == gemm.beta % 1 == 0, "it scales integers by a fraction")
+    is_dense = len(shape_of(node.inputs[1])) == 2 and (is_float or node.op_type == BYTE_MATMUL)
+    weights = FixedTensor.of(node.inputs[1]) if is_dense else None
     if weights is None:
         return MatMulGroup(node=node, gemm=gemm)
     addend, bias = FixedTensor.of(gemm.bias), None

@@ -4,13 +4,14 @@ import itertools
 
 import onnx_ir as ir
 
-from ....graph import Declined, require, static_shape
+from ....graph import Declined, attribute, require, static_shape
 from ....graph.ops import Slice, Trait, axis_of, block_shuffle, ops_with, permutation_of
 from ....graph.query import is_constant
 from ....targets import Cpu
+from ..internal import WINDOWS
 from ..values import shape_of
 from .anchors import anchor
-from .groups import Broadcast, ConcatGroup, Move, Reshaped, Sliced, Transposed, ViewGroup
+from .groups import Broadcast, ConcatGroup, Move, Reshaped, Sliced, Transposed, ViewGroup, Windowed
 
 
 def _viewed(node: ir.Node, *moves: Move) -> ViewGroup:
@@ -71,6 +72,13 @@ def _split(node: ir.Node, cpu: Cpu) -> ViewGroup:
 def _shuffle_blocks(node: ir.Node, cpu: Cpu) -> ViewGroup:
     split, perm = block_shuffle(node, shape_of(node.inputs[0]))
     return _viewed(node, Reshaped(split), Transposed(perm), Reshaped(shape_of(node.outputs[0])))
+
+
+@anchor(WINDOWS)
+def _windows(node: ir.Node, cpu: Cpu) -> ViewGroup:
+    axis, shape = axis_of(node), shape_of(node.outputs[0])
+    stride, gap = attribute(node, "stride"), attribute(node, "gap")
+    return _viewed(node, Windowed(axis, shape[axis], shape[-1], stride, gap))
 
 
 @anchor("Concat")

@@ -11,12 +11,13 @@ from ....graph import attribute, constant, require
 from ....graph.ops import Recurrence, Trait, ops_with
 from ....graph.query import is_constant, optional_operand
 from ....targets import Cpu
+from ...positions import positions, stored_as
 from ...recurrent.cell import HIDDEN, GateWeights, Stage, variable
 from ...terms import Term
-from ..formulas.pointwise import ACTIVATIONS
-from ..values import shape_of
-from .anchors import anchor, require_floats
-from .groups import Direction, RecurrentGroup
+from ..formulas.activations import ACTIVATIONS
+from ..values import shape_of, working_type
+from .anchors import anchor
+from .groups import Computed, Direction, RecurrentGroup
 
 # The positions of the ops' inputs.
 _W, _R, _B, _LENGTHS, _INITIAL_H, _INITIAL_C, _PEEPHOLES = range(1, 8)
@@ -34,9 +35,7 @@ _CELL = "c"
 
 @anchor(*ops_with(Trait.RECURRENT))
 def _recurrent(node: ir.Node, cpu: Cpu) -> RecurrentGroup:
-    require_floats(node)
-    parameters = filter(None, (optional_operand(node, i) for i in (_W, _R, _B, _PEEPHOLES)))
-    require(all(map(is_constant, parameters)), "its weights are not constant")
+    parameters = [optional_operand(node, index) for index in (_W, _R, _B, _PEEPHOLES)]
     recurrence = Recurrence.of(node)
     directions = tuple(
         Direction(
@@ -53,6 +52,7 @@ def _recurrent(node: ir.Node, cpu: Cpu) -> RecurrentGroup:
     return RecurrentGroup(
         node=node,
         directions=directions,
+        computed=Computed(*(None if is_constant(value) else value for value in parameters)),
         fed=tuple(_GATES[node.op_type]),
         initial=initial,
         lengths=optional_operand(node, _LENGTHS),
@@ -80,8 +80,12 @@ def _stages(node: ir.Node, functions: list[Activation]) -> tuple[Stage, ...]:
         return _lstm(node, *functions)
     if node.op_type == "GRU":
         return _gru(node, *functions)
-    new = functions[0](_clipped(node, variable("n")))
+    new = functions[0](_clipped(node, _variable(node, "n")))
     return (Stage(HIDDEN, gates=("n",), writes=((HIDDEN, new),)),)
+
+
+def _variable(node: ir.Node, name: str) -> Term:
+    return variable(name, working_type(node.inputs[0]))
 
 
 def _clipped(node: ir.Node, x: Term) -> Term:
@@ -91,62 +95,73 @@ def _clipped(node: ir.Node, x: Term) -> Term:
 
 def _lstm(node: ir.Node, f: Activation, g: Activation, squash: Activation) -> tuple[Stage, ...]:
     def gate(name: str, state: Term) -> Term:
-        total = variable(name)
+        total = _variable(node, name)
         if optional_operand(node, _PEEPHOLES) is not None:
-            total += state * variable(f"peep_{name}")
+            total += state * _variable(node, f"peep_{name}")
         return f(_clipped(node, total))
 
-    c = variable(_CELL)
+    c = _variable(node, _CELL)
     admit = gate("i", c)
     retain = admit.like(1) - admit if attribute(node, "input_forget", 0) else gate("f", c)
-    c = retain * c + admit * g(_clipped(node, variable("g")))
+    c = retain * c + admit * g(_clipped(node, _variable(node, "g")))
     h = gate("o", c) * squash(c)
     return (Stage(HIDDEN, gates=tuple("iofg"), writes=((_CELL, c), (HIDDEN, h))),)
 
 
 def _gru(node: ir.Node, f: Activation, g: Activation) -> tuple[Stage, ...]:
-    h = variable(HIDDEN)
-    update = f(_clipped(node, variable("z")))
-    reset = f(_clipped(node, variable("r")))
+    h = _variable(node, HIDDEN)
+    update = f(_clipped(node, _variable(node, "z")))
+    reset = f(_clipped(node, _variable(node, "r")))
 
     def blend(update: Term, content: Term) -> Term:
         fresh = g(_clipped(node, content))
         return fresh + update * (h - fresh)
 
     if attribute(node, "linear_before_reset", 0):
-        new = blend(update, variable("n") + reset * variable("recalled"))
+        new = blend(update, _variable(node, "n") + reset * _variable(node, "recalled"))
         gates = ("z", "r", "recalled")
         return (Stage(HIDDEN, gates=gates, writes=((HIDDEN, new),), input_gates=("n",)),)
-    new = blend(variable("update"), variable("n"))
+    new = blend(_variable(node, "update"), _variable(node, "n"))
     return (
         Stage(HIDDEN, gates=("z", "r"), writes=(("update", update), ("reset", reset * h))),
         Stage("reset", gates=("n",), writes=((HIDDEN, new),)),
     )
 
 
+def _parameter(node: ir.Node, index: int, side: int) -> np.ndarray | None:
+    """One direction's part of an input, or its positions if it is computed."""
+    value = optional_operand(node, index)
+    if value is None:
+        return None
+    data = constant(value)
+    whole = positions(shape_of(value)) if data is None else data
+    return stored_as(whole[side], working_type(value))
+
+
 def _gates(node: ir.Node, side: int) -> dict[str, GateWeights]:
     names = _GATES[node.op_type]
-    w, r, b = (constant(optional_operand(node, index)) for index in (_W, _R, _B))
+    w, r, b = (_parameter(node, index, side) for index in (_W, _R, _B))
     assert w is not None and r is not None
     count, hidden = len(names), r.shape[-1]
-    w, r = (each[side].astype(np.float32).reshape(count, hidden, -1) for each in (w, r))
-    biases = np.zeros(2 * count * hidden) if b is None else b[side]
-    input_bias, state_bias = biases.astype(np.float32).reshape(2, count, hidden)
-    gates = {
-        name: GateWeights(w[i].T, r[i].T, input_bias[i] + state_bias[i])
-        for i, name in enumerate(names)
-    }
+    w, r = (each.reshape(count, hidden, -1) for each in (w, r))
+    if b is None:
+        b = np.zeros(2 * count * hidden, working_type(node.inputs[0]).numpy)
+    biases = b.reshape(2, count, hidden)
+    gates = {name: GateWeights(w[i].T, r[i].T, biases[:, i]) for i, name in enumerate(names)}
     if node.op_type == "GRU" and attribute(node, "linear_before_reset", 0):
         # The reset gate scales the state's part of the content, so that is a gate of its own.
-        content, n = gates["n"], names.index("n")
-        gates["n"] = content._replace(bias=input_bias[n])
-        gates["recalled"] = GateWeights(np.zeros_like(w[n].T), content.of_state, state_bias[n])
+        content = gates["n"]
+        input_bias, state_bias = content.bias
+        none = np.zeros_like(input_bias)
+        gates["n"] = content._replace(bias=np.stack([input_bias, none]))
+        gates["recalled"] = content._replace(
+            of_input=np.zeros_like(content.of_input), bias=np.stack([none, state_bias])
+        )
     return gates
 
 
 def _peepholes(node: ir.Node, side: int) -> dict[str, np.ndarray]:
-    given = constant(optional_operand(node, _PEEPHOLES))
+    given = _parameter(node, _PEEPHOLES, side)
     if given is None:
         return {}
-    vectors = given[side].astype(np.float32).reshape(3, -1)
-    return {f"peep_{gate}": vector for gate, vector in zip("iof", vectors)}
+    return {f"peep_{gate}": vector for gate, vector in zip("iof", given.reshape(3, -1))}

@@ -1,11 +1,9 @@
-"""Rewrites that turn ops with no kernel of their own into ops that have one, or that round less."""
-
-import math
+"""Normalizations in the forms that have a formula, and that do not cancel."""
 
 import numpy as np
 import onnx_ir as ir
 
-from ...graph import (
+from ....graph import (
     Editor,
     attribute,
     constant,
@@ -16,10 +14,9 @@ from ...graph import (
     sole_consumer,
     static_shape,
 )
-from ...graph.ops import Reduce, Window, epsilon_of
-from ...graph.query import is_constant, operand, optional_operand
-from ..window.slide import WIDEST_WINDOW
-from .phases import interleave_phases
+from ....graph.arrays import Array, spells_out
+from ....graph.ops import Reduce, epsilon_of
+from ....graph.query import is_constant, operand
 
 
 @rule("GroupNormalization")
@@ -56,23 +53,6 @@ def keep_axes_of_groups(node: ir.Node, edit: Editor) -> None:
         edit.replace(split, edit.reshape(y, shape))
 
 
-@rule("AveragePool")
-def average_blocks(node: ir.Node, edit: Editor) -> None:
-    """AveragePool whose windows tile the input  →  ReduceMean, if the window kernel declines it"""
-    before, after = static_shape(node.inputs[0]), static_shape(node.outputs[0])
-    window = Window.of(node)
-    if not before or not after or (window.rank <= 2 and window.kernel[-1] <= WIDEST_WINDOW):
-        return
-    axes = zip(before[2:], after[2:], window.kernel, window.strides)
-    tiles = all(size == count * k and (count == 1 or step == k) for size, count, k, step in axes)
-    unpadded = window.pads is not None and not any(window.pads)
-    if tiles and unpadded and not window.is_dilated and 0 not in before:
-        blocks = [size for pair in zip(after[2:], window.kernel) for size in pair]
-        x = edit.reshape(operand(node, 0), [*before[:2], *blocks])
-        inner = np.arange(3, 2 + len(blocks), 2, dtype=np.int64)
-        edit.replace(node, edit.op("ReduceMean", x, inner, keepdims=0))
-
-
 def _squared(value: ir.Value | None) -> ir.Value | None:
     """The x of x × x or of x²."""
     node = producer(value, "Mul", "Pow")
@@ -107,34 +87,18 @@ def center_variance(node: ir.Node, edit: Editor) -> None:
     edit.replace(node, edit.like(power, edit.op("Mul", centered, centered), *power.inputs[1:]))
 
 
-@rule("QLinearConv", "QLinearMatMul")
-def spell_out_quantization(node: ir.Node, edit: Editor) -> None:
-    """QLinearOp(x, w)  →  Quantize(Op(Dequantize(x), Dequantize(w)))"""
-    convolves = node.op_type == "QLinearConv"
-    scales = [static_shape(node.inputs[index]) for index in (1, 4, 6)]
-    if None in scales or math.prod(scales[0] or ()) * math.prod(scales[2] or ()) != 1:
-        return
-    if len(scales[1] or ()) > 1 or (dtype_of(node.inputs[1]) != np.float32 and edit.opset < 19):
-        return
-    x = edit.op("DequantizeLinear", *node.inputs[:3])
-    operands = [x, edit.op("DequantizeLinear", *node.inputs[3:6], axis=0 if convolves else -1)]
-    if (bias := optional_operand(node, 8)) is not None:
-        first, second = constant(node.inputs[1]), constant(node.inputs[4])
-        scale: ir.Value | np.ndarray
-        if first is not None and second is not None:
-            scale = first * second
-        else:
-            scale = edit.op("Mul", node.inputs[1], node.inputs[4])
-        operands.append(edit.op("DequantizeLinear", bias, scale, axis=0))
-    y = edit.op("Conv" if convolves else "MatMul", *operands, **node.attributes)
-    edit.replace(node, edit.op("QuantizeLinear", y, *node.inputs[6:8]))
+@spells_out("BatchNormalization")
+def normalize_by_batch(node: ir.Node, x: Array, *parameters: Array) -> list[Array] | None:
+    """BatchNormalization in training  →  the same with the batch's own statistics"""
+    if not attribute(node, "training_mode", 0):
+        return None
+    x, axes = x.wide(), [axis for axis in range(x.rank) if axis != 1]
+    scale, bias, *running = (each.cast(x.dtype) for each in parameters)
+    center = x.reduce("ReduceMean", axes, keep=True)
+    own = center.reshape(-1), ((x - center) * (x - center)).reduce("ReduceMean", axes)
+    y = x.op("BatchNormalization", scale, bias, *own, epsilon=epsilon_of(node))
+    momentum = attribute(node, "momentum", 0.9)
+    return [y, *(old * momentum + new * (1 - momentum) for old, new in zip(running, own))]
 
 
-RULES = (
-    interleave_phases,
-    normalize_groups,
-    keep_axes_of_groups,
-    average_blocks,
-    center_variance,
-    spell_out_quantization,
-)
+RULES = (normalize_groups, keep_axes_of_groups, center_variance, normalize_by_batch)

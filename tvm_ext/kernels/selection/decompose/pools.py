@@ -1,0 +1,142 @@
+"""Windows that the sliding kernel does not take, as reductions of a view that repeats elements."""
+
+import math
+
+import numpy as np
+import onnx_ir as ir
+
+from ....graph import attribute, is_op, require
+from ....graph.arrays import Array, spells_out
+from ....graph.ops import SPATIAL_START, Window, attribute_or_default
+from ....graph.query import is_read
+from ...access import dense_strides
+from ..internal import ROI_POOL, Taps, resample, windows
+from ..match.layers import is_sliding_pool
+from ..values import working_type
+
+_LRN_SETTINGS = ("size", "alpha", "beta", "bias")
+
+
+def _windows(x: Array, window: Window, number: int, count: int, fill: float) -> Array:
+    """The windows along one spatial axis, with their taps on a new last axis."""
+    axis, taps = SPATIAL_START + number, window.taps(number, count)
+    margins = -int(taps[0, 0]), max(int(taps[-1, -1]) + 1 - x.shape[axis], 0)
+    stride, gap = window.strides[number], window.dilations[number]
+    return windows(x.pad({axis: margins}, fill), axis, count, taps.shape[1], stride, gap)
+
+
+def _pooled(x: Array, window: Window, counts: tuple[int, ...], op_type: str, fill: float) -> Array:
+    """One axis at a time, which takes the sum of a window's sides and not their product."""
+    for number, count in enumerate(counts):
+        x = _windows(x, window, number, count, fill).reduce(op_type, -1)
+    return x
+
+
+@spells_out("MaxPool", "AveragePool", "LpPool")
+def reduce_windows(node: ir.Node, x: Array) -> Array | list[Array] | None:
+    """a pool of any rank or size  →  reductions of its windows"""
+    if is_sliding_pool(node):
+        return None
+    window, counts = Window.of(node), Array(x.edit, node.outputs[0]).shape[SPATIAL_START:]
+    require(window.pads is not None, "its padding is unknown")
+    x = x.wide()
+    if is_op(node, "AveragePool"):
+        return _pooled(x, window, counts, "ReduceSum", 0) / window.counts(counts).astype(x.dtype)
+    if is_op(node, "LpPool"):
+        power = attribute(node, "p", 2)
+        total = _pooled(x.op("Abs").op("Pow", power), window, counts, "ReduceSum", 0)
+        return total.op("Pow", 1 / power)
+    lowest = working_type(x.value).lowest
+    if not any(map(is_read, node.outputs[1:])):
+        return _pooled(x, window, counts, "ReduceMax", lowest)
+    return _largest_and_where(node, x, window, counts, lowest)
+
+
+def _largest_and_where(
+    node: ir.Node, x: Array, window: Window, counts: tuple[int, ...], lowest: float
+) -> list[Array]:
+    """Each window's largest element, and the index in all of x of the first such."""
+    sizes, rank = x.shape[SPATIAL_START:], window.rank
+    plane, rows, place = math.prod(sizes), x, x.like(np.zeros((), np.int64))
+    for number, (count, stride) in enumerate(zip(counts, dense_strides(sizes))):
+        rows = _windows(rows, window, number, count, lowest)
+        taps = window.taps(number, count)
+        shape = np.ones(2 * rank, int)
+        shape[[number, rank + number]] = taps.shape
+        is_inside = (taps >= 0) & (taps < sizes[number])
+        place += np.where(is_inside, taps * stride, plane).reshape(shape)
+    axes = range(rows.rank - rank, rows.rank)
+    largest = rows.reduce("ReduceMax", axes, keep=True)
+    candidates = place.op("Min", plane).cast(np.int32)
+    first = candidates.like(plane).where(rows < largest, candidates).reduce("ReduceMin", axes)
+    if attribute(node, "storage_order"):
+        first = _by_columns(first, sizes)
+    channels = x.positions(math.prod(x.shape[:SPATIAL_START]), 0, np.int64) * plane
+    return [largest, first.cast(np.int64) + channels.reshape(*x.shape[:SPATIAL_START], *[1] * rank)]
+
+
+def _by_columns(index: Array, sizes: tuple[int, ...]) -> Array:
+    """A row-major index as a column-major one."""
+    total = index.like(0)
+    for number, stride in enumerate(dense_strides(sizes)):
+        total += (index / stride).op("Mod", sizes[number]) * math.prod(sizes[:number])
+    return total
+
+
+@spells_out("LRN")
+def sum_neighbouring_channels(node: ir.Node, x: Array) -> Array:
+    """LRN  →  x / (bias + α · mean of the squares in a window of channels)^β"""
+    size, alpha, beta, bias = (attribute_or_default(node, name) for name in _LRN_SETTINGS)
+    x = x.wide()
+    around = windows(x.pad({1: ((size - 1) // 2, size // 2)}), 1, x.shape[1], size)
+    base = (around * around).sum(-1, keep=True) * (alpha / size) + bias
+    # Where it is sure to be defined, this form of the power has whole vectors.
+    gain = (base.op("Log") * -beta).op("Exp") if bias > 0 and alpha >= 0 else base.op("Pow", -beta)
+    return gain * x.reshape(*x.shape, 1)
+
+
+@spells_out("MaxRoiPool")
+def split_boxes(node: ir.Node, x: Array, boxes: Array) -> Array:
+    """MaxRoiPool  →  the same on boxes and their images, apart"""
+    require(boxes.shape[1:] == (5,), "its boxes are not rows of five numbers")
+    owners = boxes.take(np.int64(0), 1).wide()
+    owners = owners.op("Min", x.shape[0]).where(owners > 0, 0).cast(np.int32)
+    scale = attribute(node, "spatial_scale")
+    shape = [boxes.shape[0], x.shape[1], *attribute(node, "pooled_shape")]
+    return x.internal(ROI_POOL, boxes.part(1, 1, 5), owners, shape=shape, spatial_scale=scale)
+
+
+@spells_out("Col2Im")
+def add_up_blocks(node: ir.Node, x: Array, image: Array, block: Array) -> Array:
+    """Col2Im  →  along each axis, the sum of the blocks that reach a position"""
+    sizes, kernel = image.fixed("image shape").tolist(), block.fixed("block shape").tolist()
+    rank = len(sizes)
+    window = Window.of(node, kernel)
+    pads = window.stated_pads
+    padded = np.add(sizes, pads[:rank]) + pads[rank:]
+    counts = ((padded - window.reach) // window.strides + 1).tolist()
+    fits = min(counts) > 0 and math.prod(counts) == x.shape[2]
+    require(fits and x.shape[1] % math.prod(kernel) == 0, "its blocks do not fit its image")
+    pairs = [axis for number in range(rank) for axis in (1 + number, 1 + rank + number)]
+    y = x.reshape(-1, *kernel, *counts).transpose(0, *pairs)
+    for number in range(rank):
+        axis = 1 + number
+        y = y.reshape(*y.shape[:axis], -1, *y.shape[axis + 2 :])
+        table = _reaching(window.taps(number, counts[number]).T.ravel(), sizes[number])
+        positions = x.like(table.reshape(*table.shape, *[1] * (y.rank - 1 - axis)))
+        y = resample(y, {axis: Taps(positions)}, holes=True)
+    return y
+
+
+def _reaching(targets: np.ndarray, size: int) -> np.ndarray:
+    """[taps, size]: which of the sources have each position as their target, and then -1."""
+    (sources,) = np.nonzero((targets >= 0) & (targets < size))
+    sources = sources[np.argsort(targets[sources], kind="stable")]
+    ordered = targets[sources]
+    ranks = np.arange(len(ordered)) - np.searchsorted(ordered, ordered)
+    table = np.full((ranks.max(initial=0) + 1, size), -1, np.int32)
+    table[ranks, ordered] = sources
+    return table
+
+
+RULES = (reduce_windows, sum_neighbouring_channels, split_boxes, add_up_blocks)
