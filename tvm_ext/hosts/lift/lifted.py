@@ -67,7 +67,7 @@ class Origin:
 
     exprs: list[LiftedExpr]
     nodes: list[tuple[ir.Node, Sequence[ir.Value | None]]]
-    dims: list[GraphDims]  # of the last node's outputs
+    results: dict[ir.Value, GraphDims]  # those that the nodes make, with the dims that each had
 
 
 class Lifted:
@@ -172,21 +172,22 @@ class Lifted:
         nodes = self._drafts.take()
         if not nodes:
             return results
+        kinds = dict(zip(leaves(results), tensors_of(expr.kind)))
         for node in nodes:
             for value in node.inputs:
                 self._register(value)
             if expr.span is not None:
                 node.meta["span"] = expr.span
-            if node is not nodes[-1]:
+            if not all(value in kinds for value in node.outputs):
                 infer_outputs(node, OPSET)
+            for value in kinds.keys() & node.outputs:
+                _set_type(value, kinds[value])
             self.graph.append(node)
-        for value, tensor in zip(nodes[-1].outputs, tensors_of(expr.kind)):
-            _set_type(value, tensor)
         self._remember([LiftedExpr(expr.native, expr.operands, results)], nodes)
         return results
 
     def _remember(self, exprs: list[LiftedExpr], nodes: list[ir.Node]) -> None:
-        dims = [dims_of(value) for value in nodes[-1].outputs]
+        dims = {y: dims_of(y) for y in leaves(exprs[-1].results) if y.producer() in nodes}
         self.origins[nodes[-1]] = Origin(exprs, [(node, node.inputs) for node in nodes], dims)
 
     def _join_bias(self, add: ir.Node) -> None:

@@ -70,8 +70,10 @@ class Writer(ExprBuilder):
         """Write every node that is needed, and return the graph's outputs."""
         for node, sources in self._needed_nodes():
             self.span = node.meta.get("span")
-            results = self._convert(node) if sources is None else self._replay(node, sources)
-            self.natives.update(zip(node.outputs, results))
+            if sources is None:
+                self.natives.update(zip(node.outputs, self._convert(node)))
+            else:
+                self.natives.update(self._replay(node, sources))
         self.span = None
         return [self.native(value) for value in self.lifted.graph.outputs]
 
@@ -81,11 +83,17 @@ class Writer(ExprBuilder):
         needed: set[ir.Value | None] = set(graph.outputs)
         found = []
         for node in reversed(graph):
-            if node.domain == OPAQUE_DOMAIN or not needed.isdisjoint(node.outputs):
-                origin = self.lifted.origins.get(node)
-                sources = None if origin is None else _sources(origin, graph)
-                needed.update(node.inputs if sources is None else sources.values())
-                found.append((node, sources))
+            wanted = needed.intersection(node.outputs)
+            if node.domain != OPAQUE_DOMAIN and not wanted:
+                continue
+            origin = self.lifted.origins.get(node)
+            sources = None
+            # A rule may have found a use for an output that the host's call does not give.
+            if origin is not None and wanted.issubset(origin.results):
+                sources = _sources(origin, graph)
+                needed.difference_update(() if sources is None else origin.results)
+            needed.update(node.inputs if sources is None else sources.values())
+            found.append((node, sources))
         return found[::-1]
 
     def write_apart(self, node: ir.Node | None) -> tuple[list[ir.Value], list[Expr]]:
@@ -98,7 +106,8 @@ class Writer(ExprBuilder):
         if node.domain != OPAQUE_DOMAIN:
             return inputs, self._convert(node)
         _, lifted_inputs = self.lifted.origins[node].nodes[0]
-        return inputs, self._replay(node, dict(zip(lifted_inputs, node.inputs)))
+        results = self._replay(node, dict(zip(lifted_inputs, node.inputs)))
+        return inputs, [results[value] for value in node.outputs]
 
     def result(self, old: Expr, outputs: list[Expr]) -> Expr:
         """The outputs, nested as the expression `old` had them if there are still as many."""
@@ -126,7 +135,7 @@ class Writer(ExprBuilder):
             return old
         return self.Tuple(fields, old.span)
 
-    def _replay(self, last: ir.Node, sources: _Sources) -> list[Expr]:
+    def _replay(self, last: ir.Node, sources: _Sources) -> dict[ir.Value, Expr]:
         """Write again the expressions whose lifted nodes end with `last`."""
         made: dict[ir.Value, Expr] = {}
 
@@ -140,9 +149,10 @@ class Writer(ExprBuilder):
             else:
                 made[nest] = native
 
-        for expr in self.lifted.origins[last].exprs:
+        origin = self.lifted.origins[last]
+        for expr in origin.exprs:
             unpack(self.replay(expr.native, expr.operands, find), expr.results)
-        return [made[value] for value in last.outputs]
+        return {value: made[value] for value in origin.results}
 
     def _convert(self, node: ir.Node) -> list[Expr]:
         return self.own(node) or list(self.stock(node))
@@ -165,7 +175,7 @@ def _sources(origin: Origin, graph: ir.Graph) -> _Sources | None:
     """What each operand has become, or None if a rule changed the nodes in any other way."""
     last, _ = origin.nodes[-1]
     is_opaque = last.domain == OPAQUE_DOMAIN
-    if not is_opaque and [dims_of(value) for value in last.outputs] != origin.dims:
+    if not is_opaque and any(dims_of(value) != dims for value, dims in origin.results.items()):
         return None
     inner = {value for expr in origin.exprs[:-1] for value in leaves(expr.results)}
     operands = {value for expr in origin.exprs for value in leaves(expr.operands)} - inner
