@@ -17,6 +17,8 @@ from ...targets import Cpu
 _LEAST_PARALLEL_WORK = 1 << 14
 _TASKS_PER_THREAD = 4
 _LANE_BYTES = 4
+# TVM marks these as vectorizable, and then has no code for a vector of them.
+_SCALAR_ONLY = ("sinh", "cosh")
 
 
 @dataclass(eq=False)
@@ -84,6 +86,8 @@ def _lanes(block: s_tir.SBlock, length: int | None, cpu: Cpu) -> int:
     """The widest vector that divides the loop and fits a register."""
     dtypes = {str(region.source.dtype) for region in (*block.reads, *block.writes)}
     if length is None or not cpu.isa.float_vectors or "bool" in dtypes:
+        return 1
+    if any(f"T.{name}(" in block.script() for name in _SCALAR_ONLY):
         return 1
     most = cpu.vector_bytes // _LANE_BYTES
     return max(n for n in range(1, most + 1) if length % n == 0)
