@@ -131,7 +131,6 @@ MOVEMENT = [
         )
     ),
     both("scatter_elements", ROWS, i32([3, -4], [1, 2]), w(2, 2), axis=1),
-    both("scatter_elements", ROWS, i32([1, 1]), w(1, 2), axis=1, reduction="add").left(),
     *(both("take", X, i32(-7, -1, 2, 9), axis=-2, mode=mode) for mode in ("clip", "wrap")),
     both("take", ROWS, i32([2, 0], [1, 1]), axis=0, mode="fast"),
     relay("take", ROWS, i32(11, 40, -1)),
@@ -256,7 +255,6 @@ POOLS = [
     relay("nn.max_pool2d", X, **WINDOW, out_layout="NHWC"),
     both("nn.max_pool3d", CUBE, pool_size=(2, 1, 3), padding=(1, 0, 1), layout="NDHWC"),
     both("nn.avg_pool1d", LINE, pool_size=3, padding=(1, 2), count_include_pad=True),
-    both("nn.avg_pool1d", LINE, pool_size=2, dilation=2).left(),
     both("nn.avg_pool2d", X, **WINDOW, ceil_mode=True),
     both("nn.avg_pool2d", X, **WINDOW, count_include_pad=True),
     both("nn.avg_pool2d", X, **WINDOW, ceil_mode=True, count_include_pad=True).left(),

@@ -1,106 +1,25 @@
 """A lifted call means what a stock build of the host computes, and so does what is written back."""
 
-from functools import reduce
-
-import numpy as np
 import pytest
-import tvm
-from hosts.lift_cases import GROUPS
+from hosts import indexed_cases, lift_cases
+from hosts.case_modules import assert_same, built, lifted_among, module_of, name_of
 
-from support import assert_close, reference
-from support.hosts import as_module, as_onnx, stock_build
-from tvm_ext.system.installed import HAS_RELAY, HOST_NAME
+from support import reference
+from support.hosts import as_module, as_onnx
 
-if HAS_RELAY:
-    from tvm import relay as dialect
-else:
-    from tvm import relax as dialect
-
-
-def name_of(case):
-    return case.name.split("|")[0 if HAS_RELAY else -1]
-
-
-def module_of(cases):
-    """One module with every case's results, its inputs, and the case behind each result."""
-    feeds, params = {}, []
-
-    def operand(arg, is_first):
-        if isinstance(arg, list) and isinstance(arg[0], np.ndarray):
-            return [operand(each, is_first) for each in arg]
-        if not isinstance(arg, np.ndarray):
-            return arg
-        if not is_first:
-            return dialect.const(arg, str(arg.dtype))
-        name = f"x{len(feeds)}"
-        feeds[name] = arg
-        params.append(dialect.Var(name, dialect.TensorType(arg.shape, str(arg.dtype))))
-        return params[-1]
-
-    def call(case):
-        function = reduce(getattr, name_of(case).split("."), dialect if HAS_RELAY else dialect.op)
-        return function(
-            *(operand(arg, i == 0) for i, arg in enumerate(case.args)), **case.attributes
-        )
-
-    calls = [call(case) for case in cases]
-    module, counts = (_relay_module if HAS_RELAY else _relax_module)(params, calls)
-    return module, feeds, [case for case, count in zip(cases, counts) for _ in range(count)]
-
-
-def _relay_module(params, calls):
-    results = [list(c) if isinstance(c, dialect.expr.TupleWrapper) else [c] for c in calls]
-    body = dialect.Tuple([each for result in results for each in result])
-    module = tvm.IRModule.from_expr(dialect.Function(params, body))
-    return dialect.transform.InferType()(module), map(len, results)
-
-
-def _relax_module(params, calls):
-    builder, results = dialect.BlockBuilder(), []
-    with builder.function("main", params):
-        with builder.dataflow():
-            for call in map(builder.emit, calls):
-                fields = (
-                    range(len(call.ty.fields)) if isinstance(call.ty, dialect.TupleType) else ()
-                )
-                results.append([builder.emit(call[i]) for i in fields] or [call])
-            body = builder.emit_output(
-                dialect.Tuple([each for result in results for each in result])
-            )
-        builder.emit_func_output(body)
-    return builder.get(), map(len, results)
-
-
-def built(module, feeds):
-    if not HAS_RELAY:
-        return stock_build(module, feeds)
-    # LLVM's optimizer takes most of the time, and some of its builds reject what Relay's CSE and
-    # vectorizer make. None of the three changes a value.
-    config = {"tir.disable_vectorize": True, "tir.disable_cse_tir": True}
-    with tvm.transform.PassContext(config=config):
-        executor = dialect.create_executor("graph", module, tvm.cpu(), "llvm -opt-level=0")
-        return [each.numpy() for each in executor.evaluate()(**feeds)]
+GROUPS = lift_cases.GROUPS | indexed_cases.GROUPS
 
 
 def is_lifted(case):
     return not any(node.domain for node in as_onnx(module_of([case])[0]).graph.node)
 
 
-def assert_same(actual, expected, owners, what):
-    assert len(actual) == len(expected) == len(owners)
-    for got, want, case in zip(actual, expected, owners):
-        try:
-            assert_close([got], [want])
-        except AssertionError as error:
-            raise AssertionError(f"{case} is {what} wrongly: {error}") from None
-
-
 @pytest.mark.parametrize("group", GROUPS)
 def test_against_a_stock_build(group):
     cases = [case for case in GROUPS[group] if name_of(case)]
-    lifted = [case for case in cases if HOST_NAME not in case.left_by]
+    lifted = lifted_among(cases)
     assert [str(case) for case in cases if is_lifted(case)] == [str(case) for case in lifted]
-    module, feeds, owners = module_of(lifted)
+    module, feeds, owners = module_of(lifted, feeds_all=group in indexed_cases.GROUPS)
     expected, model = built(module, feeds), as_onnx(module)
     assert_same(reference(model, feeds), expected, owners, "lifted")
     assert_same(built(as_module(model), feeds), expected, owners, "written back")

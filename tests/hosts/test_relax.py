@@ -125,11 +125,11 @@ def test_blocks_around_and_inside_control_flow_and_impure_calls(flag):
 
 
 def test_no_fallback_is_a_scalar_loop():
-    original = module(lambda _, x: op.prod(op.flip(op.atan(x), 0), axis=0), 3, 128, 64)
+    original = module(lambda _, x: op.atan2(op.round(x), x), 3, 128, 64)
     result, feeds = ext.pipeline(threads=2)(original), {"x": weights(3, 128, 64)}
-    stock = [f.script() for v, f in result.functions.items() if "flip" in v.name_hint]
+    stock = [f.script() for v, f in result.functions.items() if "atan2" in v.name_hint]
     assert stock and all("T.vectorized" in text and "T.parallel" in text for text in stock)
-    assert_close(stock_build(result, feeds), [np.arctan(feeds["x"]).prod(axis=0)])
+    assert_close(stock_build(result, feeds), [np.arctan2(np.round(feeds["x"]), feeds["x"])])
 
 
 def test_shapes_fix_a_symbolic_input():
@@ -139,3 +139,11 @@ def test_shapes_fix_a_symbolic_input():
     for model in (fixed, free):
         assert_close(model.run({"x": weights(3, 4)}), [np.exp(weights(3, 4))])
     assert_close(run_module(original, {"x": weights(2, 4)}), free.run({"x": weights(2, 4)}))
+
+
+def test_a_fallback_that_tvm_cannot_vectorize():
+    original, x = (
+        module(lambda _, x: op.sinh(x) * op.cosh(x), tirx.Var("n", "int64"), 8),
+        weights(2, 8),
+    )
+    assert_close(stock_build(ext.pipeline()(original), {"x": x}), [np.sinh(x) * np.cosh(x)])

@@ -112,9 +112,9 @@ def test_unbound_weights_reach_the_kernels():
 
 
 def test_an_op_with_no_onnx_meaning_is_compiled_by_relay():
-    model = tvm_ext.compile(module(relay.reverse(relay.var("x", shape=(4,)) + A, 0)))
+    model = tvm_ext.compile(module(relay.round(relay.var("x", shape=(4,)) + A)))
     assert model.kind != "vm"
-    assert_close(model.run({"x": weights(4, seed=2)}), [(weights(4, seed=2) + weights(4))[::-1]])
+    assert_close(model.run({"x": weights(4, seed=2)}), [np.round(weights(4, seed=2) + weights(4))])
 
 
 @pytest.fixture(scope="module")

@@ -75,6 +75,31 @@ CASES = [
     ),
     case("y = SpaceToDepth<blocksize=2>(x)", "1,3,4,6"),
     case('y = DepthToSpace<blocksize=2, mode="CRD">(x)'),
+    case("a = CumSum<reverse=1>(x, k) b = Trilu<upper=0>(a, k) y = Softplus(b)", k=np.int64(2)),
+    case("v, i = TopK<axis=2>(x, k) g = GatherElements<axis=2>(x, i) y = Mul(v, g)", k=ints(6)),
+    case(
+        'a = Einsum<equation="bchw,wk->bkch">(x, w) y = Einsum<equation="...ij->...i">(a)',
+        w=weights(5, 3),
+    ),
+]
+
+
+# The hosts' operators would reach outside the tensor with these, or miss the place.
+NEGATIVE_INDICES = [
+    case("y = GatherElements<axis=1>(x, i)", "2,3", i=np.int64([[-1, 0], [1, -3]])),
+    case("y = GatherND(x, i)", "2,3,2", i=np.int64([[-1, 0], [0, -2]])),
+    case(
+        "a = ArgMax<axis=1>(x) n = Add(a, i) y = GatherND<batch_dims=1>(x, n)",
+        "2,3",
+        i=np.int64(-3),
+    ),
+    case("y = ScatterND(x, i, u)", "2,3", i=np.int64([[-1, 0], [0, -2]]), u=weights(2)),
+    case(
+        "y = ScatterElements<axis=2>(x, i, u)",
+        "2,3,4",
+        i=np.int64([[[-1], [0]], [[2], [-3]]]),
+        u=weights(2, 2, 1),
+    ),
 ]
 
 
@@ -84,7 +109,7 @@ def lifted_values(module, feeds):
     return reference(lifted, feeds)
 
 
-@pytest.mark.parametrize("model", CASES)
+@pytest.mark.parametrize("model", CASES + NEGATIVE_INDICES)
 def test_what_is_written_runs_and_lifts_again(model):
     feeds = random_inputs(model)
     module, expected = as_module(model), reference(model, feeds)

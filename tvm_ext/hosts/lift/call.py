@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import onnx_ir as ir
@@ -16,6 +16,7 @@ from .nests import Dims, Kind, Nest
 # Gives a call's attribute by name, as a number, a string or a list. None if absent or symbolic.
 ReadAttribute = Callable[[str], Any]
 Lift = Callable[["HostCall"], Nest]
+_OneLift = TypeVar("_OneLift", bound=Lift)
 
 NUMBERS = ("float", "int", "uint")  # for `HostCall.needs`
 
@@ -23,10 +24,10 @@ NUMBERS = ("float", "int", "uint")  # for `HostCall.needs`
 LIFTS: dict[str, Lift] = {}
 
 
-def lifts(*names: str) -> Callable[[Lift], Lift]:
+def lifts(*names: str) -> Callable[[_OneLift], _OneLift]:
     """Register a function that spells these operators in ONNX."""
 
-    def register(function: Lift) -> Lift:
+    def register(function: _OneLift) -> _OneLift:
         LIFTS.update(dict.fromkeys(names, function))
         return function
 
@@ -109,6 +110,18 @@ class HostCall:
     def op(self, op_type: str, *inputs: NodeInput, **attributes: NodeAttribute) -> ir.Value:
         """The output of a new ONNX node."""
         return self.drafts.node(op_type, inputs, 1, **attributes).outputs[0]
+
+    def cast(self, value: ir.Value, dtype: str) -> ir.Value:
+        """The value in another dtype. A constant is converted at once."""
+        wanted = ir.DataType.from_numpy(np.dtype(dtype))
+        if value.dtype == wanted:
+            return value
+        data = constant(value)
+        if data is not None:
+            return self.constant(data.astype(dtype))
+        result = self.op("Cast", value, to=int(wanted))
+        result.dtype, result.shape = wanted, value.shape
+        return result
 
     def reshape(self, value: ir.Value, shape: Sequence[int]) -> ir.Value:
         """The value in another shape. A constant is reshaped at once."""

@@ -14,6 +14,10 @@ _ARGUMENTS = {
     "relax.clip": {"a_min": 1, "a_max": 2},
     "relax.strided_slice": {"axes": 1, "begin": 2, "end": 3, "strides": 4},
     "relax.shape_to_tensor": {"shape": 0},
+    "relax.arange": {"start": 0, "end": 1, "step": 2},
+    "relax.one_hot": {"on_value": 1, "off_value": 2},
+    "relax.eye": {"k": 2},
+    **{f"relax.{name}": {"k": 1} for name in ("eye_like", "tril", "triu")},
 }
 
 

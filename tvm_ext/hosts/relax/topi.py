@@ -1,9 +1,10 @@
-"""Relax's ONNX importer lowers Clip, Pad and Tile at once. This finds the operators again.
+"""Relax's ONNX importer lowers some ops at once, such as Pad. This finds the operators again.
 
 A guess is made from the PrimFunc's name and contents. It holds only if building that operator
 gives the very same PrimFunc.
 """
 
+import string
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -36,7 +37,7 @@ def recognize(name: str, function: tvm.ir.BaseFunc, call: relax.Call) -> Guess |
         guess = guesser(function, shapes[0], shapes[-1])
         args = [te.placeholder(x.ty.shape.values, x.ty.dtype.dtype) for x in operands]
         expected = te.create_prim_func([*args, guess.compute(*args)], index_dtype_override="int64")
-    except (AttributeError, IndexError, TypeError, ValueError, RuntimeError, ZeroDivisionError):
+    except (AttributeError, LookupError, TypeError, ValueError, RuntimeError, ZeroDivisionError):
         return None
     same = tvm_ffi.structural_equal(expected.without_attr("global_symbol"), function)
     return guess if same else None
@@ -76,6 +77,28 @@ def _tile(_: tirx.PrimFunc, before: list[int], after: list[int]) -> Guess:
     )
 
 
+def _flip(function: tirx.PrimFunc, *_: list[int]) -> Guess:
+    is_reversed = [isinstance(index, tirx.Sub) for index in _store(function).value.indices]
+    axis = is_reversed.index(True)
+    return Guess("flip", {"axis": axis}, lambda x: topi.flip(x, axis))
+
+
+def _factors(product: tirx.Expr) -> list[tirx.Expr]:
+    return [*_factors(product.a), product.b] if isinstance(product, tirx.Mul) else [product]
+
+
+def _einsum(function: tirx.PrimFunc, *_: list[int]) -> Guess:
+    store = _store(function)
+    loads = _factors(store.value.b if isinstance(store.value, tirx.Add) else store.value)
+    # TOPI names each summed axis after its letter, and sums in their alphabetical order.
+    kept = [index.name for index in store.indices]
+    summed = sorted({index.name for load in loads for index in load.indices} - set(kept))
+    letters = dict(zip(kept + summed, string.ascii_lowercase))
+    *terms, result = ("".join(letters[i.name] for i in each.indices) for each in (*loads, store))
+    equation = f"{','.join(terms)}->{result}"
+    return Guess("einsum", {"equation": equation}, lambda *args: topi.einsum(equation, *args))
+
+
 _GUESSERS: dict[str, _Guesser] = {
     "maximum": lambda *_: Guess("maximum", {}, topi.maximum),
     "minimum": lambda *_: Guess("minimum", {}, topi.minimum),
@@ -83,4 +106,6 @@ _GUESSERS: dict[str, _Guesser] = {
     "mirror_pad": _even_pad("reflect", lambda *args: topi.nn.mirror_pad(*args, "REFLECT")),
     "replicate_pad": _even_pad("replicate", topi.nn.replicate_pad),
     "tile": _tile,
+    "flip": _flip,
+    "einsum": _einsum,
 }

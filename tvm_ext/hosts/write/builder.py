@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
-from ...graph import constant, dtype_of, rank_of, require, static_shape
+from ...graph import Declined, constant, dtype_of, rank_of, require, static_shape
 from ...graph.query import operand, optional_operand
 from ...system.installed import tvm
 from ..lift.nests import Expr
@@ -85,6 +85,11 @@ def fixed_input(node: ir.Node, index: int, default: object = None) -> Any:
     return default if data is None else data.tolist()
 
 
+def fixed_integer(node: ir.Node, index: int, default: int = 0) -> int:
+    """The same for one integer, which may come as a vector of one."""
+    return int(np.ravel(fixed_input(node, index, default))[0])
+
+
 def input_rank(node: ir.Node) -> int:
     """The rank of the first input. Declines if it is unknown."""
     count = rank_of(operand(node, 0))
@@ -97,3 +102,11 @@ def sizes(value: ir.Value | None) -> list[int]:
     shape = static_shape(value)
     require(shape is not None and 0 not in shape, "the shape is not static")
     return list(shape or ())
+
+
+def size_along(value: ir.Value | None, axis: int) -> int:
+    """The size of one axis. Declines unless it is static, whatever the others are."""
+    size = value.shape[axis] if value is not None and value.shape else None
+    if not isinstance(size, int):
+        raise Declined("the size is not static")
+    return size

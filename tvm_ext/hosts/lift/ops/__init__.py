@@ -5,6 +5,18 @@ only where the host cannot build the call at all.
 """
 
 from ..call import LIFTS
-from . import elementwise, indexing, norms, products, reductions, shapes, windows  # noqa: F401 (they fill LIFTS)
+from . import (  # noqa: F401 (they fill LIFTS)
+    elementwise,
+    indexing,
+    integers,
+    lookups,
+    norms,
+    products,
+    reductions,
+    sampling,
+    sequences,
+    shapes,
+    windows,
+)
 
 __all__ = ["LIFTS"]

@@ -8,6 +8,9 @@ from ...operator_names import ARITHMETIC, COMPARISONS, FLOAT_UNARY, LOGICAL, SIG
 from ..call import NUMBERS, HostCall, lifts, rank, sizes
 from ..nests import Nest
 
+# Relax's softplus gives x itself above this, and so does the true one in float32.
+_SOFTPLUS_THRESHOLD = 20
+
 
 @lifts(*FLOAT_UNARY)
 def _float_unary(c: HostCall) -> ir.Value:
@@ -49,18 +52,12 @@ def _logical(c: HostCall) -> ir.Value:
     return c.op(LOGICAL[c.name], *c.tensors(len(c.args)))
 
 
-@lifts("isnan", "isfinite")
+@lifts("isnan", "isinf", "isfinite")
 def _float_class(c: HostCall) -> ir.Value:
     require(c.x.dtype == ir.DataType.FLOAT, "it is not of floats")
-    if c.name == "isnan":
-        return c.op("IsNaN", c.x)
+    if c.name != "isfinite":
+        return c.op("IsNaN" if c.name == "isnan" else "IsInf", c.x)
     return c.op("Less", c.op("Abs", c.x), np.array(np.inf, np.float32))
-
-
-@lifts("floor_mod")
-def _floor_mod(c: HostCall) -> ir.Value:
-    c.needs("int", "uint")
-    return c.op("Mod", *c.tensors(2))
 
 
 @lifts("where")
@@ -73,6 +70,15 @@ def _where(c: HostCall) -> ir.Value:
 def _rsqrt(c: HostCall) -> ir.Value:
     c.needs("float")
     return c.op("Reciprocal", c.op("Sqrt", c.x))
+
+
+@lifts("log2", "log10")
+def _logarithm(c: HostCall) -> ir.Value:
+    """Through float64, so that a power of the base gives a whole number, as `floor` may need."""
+    c.needs("float32")
+    base = np.array(int(c.name.removeprefix("log")), np.float64)
+    natural = c.op("Log", c.cast(c.x, "float64"))
+    return c.cast(c.op("Div", natural, np.asarray(np.log(base))), c.dtype)
 
 
 @lifts("square")
@@ -91,6 +97,20 @@ def _silu(c: HostCall) -> ir.Value:
 def _gelu(c: HostCall) -> ir.Value:
     c.needs("float")
     return c.op("Gelu", c.x, approximate="tanh" if c.name.endswith("tanh") else "none")
+
+
+@lifts("nn.selu")
+def _selu(c: HostCall) -> ir.Value:
+    c.needs("float32")
+    return c.op("Selu", c.x)
+
+
+@lifts("nn.softplus")
+def _softplus(c: HostCall) -> ir.Value:
+    c.needs("float32")
+    is_plain = c.attr("beta") == 1 and c.attr("threshold") == _SOFTPLUS_THRESHOLD
+    require(is_plain, "it is scaled, or turns straight elsewhere")
+    return c.op("Softplus", c.x)
 
 
 @lifts("nn.leaky_relu", "nn.leakyrelu")

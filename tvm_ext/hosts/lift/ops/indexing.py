@@ -1,4 +1,4 @@
-"""Operators that join, cut, index or pad."""
+"""Operators that join, cut, mask or pad."""
 
 import numpy as np
 import onnx_ir as ir
@@ -54,6 +54,21 @@ def _strided_slice(c: HostCall) -> ir.Value:
     return c.op("Slice", c.x, ints(starts), ints(ends), ints(axes), ints(steps))
 
 
+@lifts("slice_like")
+def _slice_like(c: HostCall) -> ir.Value:
+    axes = [axis for axis, size in enumerate(sizes(c.x)) if size != c.shape[axis]]
+    if not axes:
+        return c.op("Identity", c.x)
+    return c.op("Slice", c.x, ints([0] * len(axes)), ints(c.shape)[axes], ints(axes))
+
+
+@lifts("reverse", "flip")
+def _flip(c: HostCall) -> ir.Value:
+    require(c.shape and 0 not in c.shape, "the tensor is a scalar or empty")
+    before_first = np.iinfo(np.int64).min
+    return c.op("Slice", c.x, ints([-1]), ints([before_first]), ints([c.attr("axis")]), ints([-1]))
+
+
 @lifts("dynamic_strided_slice")
 def _dynamic_slice(c: HostCall) -> ir.Value:
     x, begin, end, steps = c.tensors(4)
@@ -69,34 +84,13 @@ def _dynamic_slice(c: HostCall) -> ir.Value:
     return c.op("Slice", x, begin, end, ints(range(rank(x))), steps)
 
 
-@lifts("scatter_elements")
-def _scatter_elements(c: HostCall) -> ir.Value:
-    require(c.attr("reduction") == "update", "it accumulates")
-    return c.op("ScatterElements", *c.tensors(3), axis=c.attr("axis"))
-
-
-@lifts("take")
-def _take(c: HostCall) -> ir.Value:
-    x, indices = c.tensors(2)
-    axis, mode = c.attr("axis"), c.attr("mode")
-    require(not c.attr("batch_dims") and mode in ("fast", "clip", "wrap"), "ONNX has no such mode")
-    require(indices.dtype in (ir.DataType.INT32, ir.DataType.INT64), "ONNX has no such indices")
-    length = int(np.prod(sizes(x))) if axis is None else sizes(x)[axis]
-    if axis is None:
-        x, axis = c.reshape(x, [length]), 0
-    return c.op("Gather", x, _in_range(c, indices, length, mode), axis=axis)
-
-
-def _in_range(c: HostCall, indices: ir.Value, length: int, mode: str) -> ir.Value | np.ndarray:
-    """The indices, clipped to the axis or wrapped around it as `mode` says."""
-    if mode == "fast":
-        return indices
-    dtype = dtype_of(indices)
-    first, last, count = np.array(0, dtype), np.array(length - 1, dtype), np.array(length, dtype)
-    fixed = constant(indices)
-    if fixed is not None:
-        return np.asarray(fixed.clip(first, last) if mode == "clip" else fixed % count, dtype)
-    return c.op("Clip", indices, first, last) if mode == "clip" else c.op("Mod", indices, count)
+@lifts("trilu", "tril", "triu")
+def _triangle(c: HostCall) -> ir.Value:
+    diagonal = constant(c.tensors(2)[1]) if c.is_relay else c.attr("k")
+    require(diagonal is not None and np.size(diagonal) == 1, "the diagonal is not constant")
+    require(len(c.dims) >= 2, "it is no matrix")
+    upper = c.attr("upper", default=c.name == "triu")
+    return c.op("Trilu", c.x, np.array(diagonal, np.int64).reshape(()), upper=int(upper))
 
 
 @lifts("nn.pad")
@@ -117,3 +111,19 @@ def _pad(c: HostCall) -> ir.Value:
     fill = constant(c.tensors(2)[1]) if len(c.args) > 1 else c.attr("pad_value")
     require(fill is not None and np.size(fill) == 1, "the fill value is not constant")
     return c.op("Pad", c.x, pads, np.asarray(fill).reshape(()).astype(c.dtype))
+
+
+@lifts("nn.mirror_pad")
+def _mirror_pad(c: HostCall) -> ir.Value:
+    c.needs(*NUMBERS)
+    widths = np.array(c.attr("pad_width"))
+    repeats_edge = c.attr("mode") == "SYMMETRIC"
+    most = np.array(sizes(c.x)) - (0 if repeats_edge else 1)
+    require(widths.min() >= 0 and (widths.max(axis=1) <= most).all(), "it crops or reflects twice")
+    if not repeats_edge:
+        return c.op("Pad", c.x, ints(widths.T.ravel()), mode="reflect")
+    y = c.x
+    for axis, length in enumerate(sizes(c.x)):
+        if widths[axis].any():
+            y = c.op("Gather", y, np.pad(ints(range(length)), widths[axis], "symmetric"), axis=axis)
+    return y

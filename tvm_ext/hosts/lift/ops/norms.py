@@ -86,5 +86,9 @@ def _group_norm(c: HostCall) -> ir.Value:
 @lifts("nn.lrn")
 def _lrn(c: HostCall) -> ir.Value:
     c.needs("float")
-    require(c.attr("axis") == 1 and c.attr("size") % 2, "the window is not centred on a channel")
-    return c.op("LRN", c.x, **{name: c.attr(name) for name in ("size", "alpha", "beta", "bias")})
+    require(c.attr("size") % 2, "the window is not centred on a channel")
+    settings = {name: c.attr(name) for name in ("size", "alpha", "beta", "bias")}
+    if c.attr("axis") == 1:
+        return c.op("LRN", c.x, **settings)
+    require(c.attr("axis") == 3 and len(c.dims) == 4, "it is not across an image's channels")
+    return c.relayout(c.op("LRN", c.relayout(c.x, "NHWC", "NCHW"), **settings), "NCHW", "NHWC")

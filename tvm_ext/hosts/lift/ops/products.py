@@ -4,8 +4,9 @@ import math
 
 import onnx_ir as ir
 
-from ....graph import require
+from ....graph import dtype_of, require
 from ..call import HostCall, lifts, rank, sizes
+from ..nests import leaves
 
 
 def _swap_last(c: HostCall, value: ir.Value, swap: bool) -> ir.Value:
@@ -24,6 +25,33 @@ def _matmul(c: HostCall) -> ir.Value:
         return c.op("Gemm", a, b, transA=int(swap_a), transB=int(swap_b))
     require(c.name == "matmul" or min(rank(a), rank(b)) >= 2, "an operand is a vector")
     return c.op("MatMul", _swap_last(c, a, swap_a), _swap_last(c, b, swap_b))
+
+
+@lifts("outer")
+def _outer(c: HostCall) -> ir.Value:
+    c.needs("float")
+    a, b = c.tensors(2)
+    require(a.dtype == b.dtype and 0 not in c.shape, "mixed dtypes, or an empty tensor")
+    return c.op("Mul", c.along(a, 0), b)
+
+
+@lifts("einsum")
+def _einsum(c: HostCall) -> ir.Value:
+    operands = list(leaves(c.args))
+    require(c.dtype.startswith(("float", "int32", "int64")), "ONNX has no such op for this dtype")
+    require(all(dtype_of(each) == c.dtype for each in operands), "mixed dtypes")
+    equation = c.attr("equation", "subscripts").replace(" ", "")
+    require(equation == equation.lower(), "it has capital letters")
+    terms, arrow, result = equation.partition("->")
+    require(not arrow or ("..." in terms) == ("..." in result), "it sums over an ellipsis")
+    known: dict[str, object] = {}
+    for term, operand in zip(terms.split(","), operands):
+        shape = sizes(operand)
+        head, dots, tail = term.partition("...")
+        end = len(shape) - len(tail)
+        named = [*zip(head, shape), *zip(tail, shape[end:]), (dots, shape[len(head) : end])]
+        require(all(known.setdefault(name, size) == size for name, size in named), "it broadcasts")
+    return c.op("Einsum", *operands, equation=equation)
 
 
 @lifts("nn.attention", "nn.attention_bias")

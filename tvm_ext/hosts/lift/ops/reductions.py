@@ -6,6 +6,8 @@ from ....graph import require
 from ...operator_names import REDUCTIONS
 from ..call import HostCall, ints, lifts, rank
 
+_OF_TRUTHS = {"max": "ReduceMax", "any": "ReduceMax", "min": "ReduceMin", "all": "ReduceMin"}
+
 
 def _reduced_axes(c: HostCall) -> list[int]:
     """The axes that the call reduces, ascending."""
@@ -23,13 +25,15 @@ def _reduced_axes(c: HostCall) -> list[int]:
     return sorted(axes)
 
 
-@lifts(*REDUCTIONS)
+@lifts(*REDUCTIONS, "all", "any")
 def _reduce(c: HostCall) -> ir.Value:
     keep = int(c.attr("keepdims"))
-    if c.dtype == "bool" and c.name in ("max", "min"):
+    if c.dtype == "bool" and c.name in _OF_TRUTHS:
+        require(0 not in (c.x.shape or ()), "the tensor is empty")
         counts = c.op("Cast", c.x, to=int(ir.DataType.FLOAT))
-        extreme = c.op(REDUCTIONS[c.name], counts, ints(_reduced_axes(c)), keepdims=keep)
+        extreme = c.op(_OF_TRUTHS[c.name], counts, ints(_reduced_axes(c)), keepdims=keep)
         return c.op("Cast", extreme, to=int(ir.DataType.BOOL))
+    require(c.name in REDUCTIONS, "it is not of truth values")
     kinds = ["float"] if c.name == "mean" else ["float", "int32", "int64"]
     c.needs(*kinds)
     return c.op(REDUCTIONS[c.name], c.x, ints(_reduced_axes(c)), keepdims=keep)
@@ -44,6 +48,18 @@ def _variance(c: HostCall) -> ir.Value:
     require(len(c.args) == 1 or rank(mean) == rank(c.x), "the mean has another rank")
     squares = c.op("Pow", c.op("Sub", c.x, mean), c.scalar(2))
     return c.op("ReduceMean", squares, axes, keepdims=int(c.attr("keepdims")))
+
+
+@lifts("std")
+def _deviation(c: HostCall) -> ir.Value:
+    return c.op("Sqrt", _variance(c))
+
+
+@lifts("nn.l2_normalize")
+def _l2_normalize(c: HostCall) -> ir.Value:
+    c.needs("float")
+    squares = c.op("ReduceSum", c.op("Mul", c.x, c.x), ints(_reduced_axes(c)), keepdims=1)
+    return c.op("Div", c.x, c.op("Sqrt", c.op("Max", squares, c.scalar(c.attr("eps")))))
 
 
 @lifts("argmax", "argmin")

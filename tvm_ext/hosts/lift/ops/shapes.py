@@ -3,7 +3,7 @@
 import numpy as np
 import onnx_ir as ir
 
-from ....graph import constant, require
+from ....graph import Declined, constant, dtype_of, require
 from ..call import HostCall, ints, lifts, rank, sizes
 
 
@@ -88,6 +88,30 @@ def _full(c: HostCall) -> ir.Value:
     require(fill is not None and fill.ndim == 0, "the fill value is not constant")
     require(c.dtype != "bool" or fill in (0, 1), "hosts differ on which numbers are true")
     return c.op("Expand", np.asarray(fill).astype(c.dtype), ints(c.shape))
+
+
+@lifts("arange")
+def _arange(c: HostCall) -> ir.Value:
+    (count,) = c.shape
+    if not c.is_relay:
+        bounds = [c.attr(name) for name in ("start", "end", "step")]
+        require(None not in bounds, "a bound is symbolic")
+        numbers = np.arange(*bounds, dtype=c.dtype)
+        require(len(numbers) == count, "its type has another length")
+        return c.constant(numbers)
+    start, _, step = map(constant, c.tensors(3))
+    if start is None or step is None:
+        raise Declined("a bound is not constant")
+    require(start.dtype == step.dtype, "mixed dtypes")
+    return c.constant((start + step * np.arange(count, dtype=step.dtype)).astype(c.dtype))
+
+
+@lifts("eye", "eye_like")
+def _eye(c: HostCall) -> ir.Value:
+    require(len(c.shape) == 2 and c.attr("k") is not None, "the diagonal is symbolic")
+    require(c.name == "eye" or dtype_of(c.x) == c.dtype, "mixed dtypes")
+    rows, columns = c.shape
+    return c.constant(np.eye(rows, columns, c.attr("k"), c.dtype))
 
 
 @lifts("shape_of")

@@ -122,7 +122,8 @@ def _pool(c: HostCall) -> ir.Value:
         return c.relayout(y, layout, result)
     counts_pads = bool(c.attr("count_include_pad"))
     require(not (overhangs and counts_pads), "hosts count the overhang differently")
-    require(set(window.pop("dilations")) == {1}, "hosts count dilated windows differently")
+    if set(window["dilations"]) == {1}:
+        del window["dilations"]
     with_pads = int(counts_pads and any(pads))
     y = c.op("AveragePool", x, **window, ceil_mode=int(overhangs), count_include_pad=with_pads)
     return c.relayout(y, layout, result)

@@ -5,6 +5,15 @@ it, or so that it lifts to the same node again.
 """
 
 from ..builder import WRITES
-from . import elementwise, movement, products, reductions, windows  # noqa: F401 (they fill WRITES)
+from . import (  # noqa: F401 (they fill WRITES)
+    elementwise,
+    lookups,
+    movement,
+    products,
+    reductions,
+    sampling,
+    sequences,
+    windows,
+)
 
 __all__ = ["WRITES"]

@@ -10,6 +10,7 @@ from ....graph.ops import Clip
 from ...lift.nests import Expr
 from ...operator_names import (
     ARITHMETIC,
+    BITWISE,
     COMPARISONS,
     FLOAT_UNARY,
     LOGICAL,
@@ -17,7 +18,7 @@ from ...operator_names import (
 )
 from ..builder import ExprBuilder, fixed_input, sizes, writes
 
-_LIFTED = FLOAT_UNARY | SIGNED_UNARY | ARITHMETIC | COMPARISONS | LOGICAL
+_LIFTED = FLOAT_UNARY | SIGNED_UNARY | ARITHMETIC | COMPARISONS | LOGICAL | BITWISE
 _DIRECT = {op_type: name for name, op_type in _LIFTED.items()} | {"Where": "where", "Pow": "power"}
 # The hosts keep a clip's bounds as doubles, which hold every integer below this.
 _EXACT_IN_DOUBLE = 2**53

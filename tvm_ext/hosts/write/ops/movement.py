@@ -1,12 +1,12 @@
-"""Ops that reshape, join, cut, index or pad."""
+"""Ops that reshape, join, cut, mask or pad."""
 
 import numpy as np
 import onnx_ir as ir
 
-from ....graph import Declined, attribute, constant, require, static_shape
+from ....graph import Declined, attribute, require, static_shape
 from ....graph.ops import Pad, Slice, Trait, axis_of, block_shuffle, ops_with
 from ...lift.nests import Expr
-from ..builder import ExprBuilder, fixed_input, input_rank, sizes, writes
+from ..builder import ExprBuilder, fixed_input, fixed_integer, input_rank, size_along, sizes, writes
 
 _RELAX_PAD_MODES = {"edge": "replicate", "wrap": "circular"}
 
@@ -80,15 +80,17 @@ def _slice(w: ExprBuilder, node: ir.Node) -> Expr:
     return w.op("strided_slice", w.x(node), begin=begin, end=end, strides=strides, axes=axes)
 
 
-@writes("Gather")
-def _gather(w: ExprBuilder, node: ir.Node) -> Expr:
-    axis = axis_of(node) % input_rank(node)
-    fixed = constant(node.inputs[1])
-    if fixed is None:
-        return w.op("take", w.x(node), w.native(node.inputs[1]), axis, mode="wrap")
-    if (fixed < 0).any():
-        fixed = np.asarray(fixed % sizes(node.inputs[0])[axis], fixed.dtype)
-    return w.op("take", w.x(node), w.constant(fixed), axis, mode="fast")
+@writes("Trilu")
+def _triangle(w: ExprBuilder, node: ir.Node) -> Expr:
+    diagonal = fixed_integer(node, 1)
+    upper = bool(attribute(node, "upper", 1))
+    if not w.is_relay:
+        return w.op("triu" if upper else "tril", w.x(node), diagonal)
+    # Relay cannot build its own trilu between two reshapes.
+    rows, columns = (size_along(node.inputs[0], axis) for axis in (-2, -1))
+    offsets = np.arange(columns) - np.arange(rows)[:, None]
+    kept = offsets >= diagonal if upper else offsets <= diagonal
+    return w.op("where", w.constant(kept), w.x(node), w.scalar(node, 0))
 
 
 @writes("Pad")

@@ -4,7 +4,7 @@ import numpy as np
 import onnx_ir as ir
 
 from ....graph import constant, rank_of, require
-from ....graph.ops import Gemm
+from ....graph.ops import Einsum, Gemm
 from ....graph.query import operand
 from ...lift.nests import Expr
 from ..builder import ExprBuilder, input_rank, sizes, writes
@@ -48,3 +48,10 @@ def _gemm(w: ExprBuilder, node: ir.Node) -> Expr:
     if data is not None and gemm.beta != 1:
         return w.op("add", y, w.constant(np.asarray(data * gemm.beta, data.dtype)))
     return w.op("add", y, scaled(w.native(gemm.bias), gemm.beta))
+
+
+@writes("Einsum")
+def _einsum(w: ExprBuilder, node: ir.Node) -> Expr:
+    einsum = Einsum.of(node)
+    operands = w.Tuple([w.native(value) for value in node.inputs], w.span)
+    return w.op("einsum", operands, f"{','.join(einsum.terms)}->{einsum.result}")
