@@ -55,7 +55,8 @@ def allocate_in_scope(buffer: Buffer, body: Stmt) -> Stmt:
 def assertion(condition: Expr, message: str) -> Stmt:
     """Ends a function of tensors with an error, unless the condition holds."""
     if HAS_TIRX:
-        return tir.AssertStmt(string("RuntimeError"), condition, [string(message)])
+        # The condition comes first, whatever the Python class calls its parameters.
+        return tir.AssertStmt(condition, string("RuntimeError"), [string(message)])
     return tir.AssertStmt(condition, string(message), tir.Evaluate(0))
 
 
