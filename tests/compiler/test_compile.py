@@ -13,6 +13,9 @@ from support.hosts import stock_module
 from tvm_ext import TvmExtError, profiles
 from tvm_ext.compiler import driver as compiler
 from tvm_ext.compiler.options import CompileOptions
+from tvm_ext.hosts import current
+
+PLAIN = "Use tensors of bool, integers, or floats of 16 to 64 bits."
 
 
 def ints(*values):
@@ -64,18 +67,41 @@ def test_what_breaks_the_stock_importers():
     assert check(model).kind != "vm"
 
 
-def test_fallbacks_join_the_static_program_and_are_reported():
-    model = make_model("(float[2,8] x) => (float[2,8] y)", "a = Relu(x) b = Atan(a) y = Acosh(b)")
-    compiled = check(model, {"x": np.abs(weights(2, 8)) + 2})
-    assert compiled.kind != "vm"
-    assert len(compiled.report.fallbacks) == 2
-
-
-def test_a_fallback_that_tvm_writes_as_raw_loops():
+def test_a_static_model_never_meets_tvms_importer(monkeypatch):
+    monkeypatch.setattr(current, "backend", None)
+    monkeypatch.setattr(current, "adapter", None)
     model = make_model(
-        "(float[4,3] x, float[2,3] u) => (float[4,3] y)", "y = ScatterND(x, i, u)", i=ints([2], [0])
+        "(float[4,3] x, float[2,3] u) => (float[4,3] y)",
+        "s = ScatterND(x, i, u) a = Atan(s) y = MeanVarianceNormalization<axes=[0]>(a)",
+        i=ints([2], [0]),
     )
-    assert check(model).kind != "vm"
+    assert not check(model).report.fallbacks
+
+
+def test_a_modules_other_ops_join_the_static_program_and_are_reported():
+    model = make_model("(float[2,8] x) => (float[2,8] y)", "a = Exp(x) b = Round(a) y = Neg(b)")
+    compiled, feeds = tvm_ext.compile(stock_module(model)), random_inputs(model)
+    assert_close(compiled.run(feeds), reference(model, feeds))
+    assert compiled.kind != "vm" and compiled.report.fallbacks
+
+
+def test_a_refusal_lists_every_node_and_advises_only_what_helps():
+    model = make_model(
+        "(float[2,4] x, int64 axis, string[2] words) => (float[] a, float[] b, float[] c, bool[2] d)",
+        """p = my.Op(x) q = my.Op(x) a = Add(p, q) b = CumSum(x, axis) c = Rellu(x)
+        d = Equal(words, words)""",
+        19,
+    )
+    model.opset_import.add(domain="my", version=1)
+    with pytest.raises(TvmExtError) as error:
+        tvm_ext.compile(model)
+    assert str(error.value).splitlines()[1:] == [
+        "  Op nodes 'p', 'q': it is of the unknown domain 'my'. Export it as standard ops.",
+        "  Rellu node 'c': opset 19 has no such op. Did you mean 'Relu'?",
+        f"  Input 'words': its type is Tensor(STRING). {PLAIN}",
+        "  CumSum node 'b': its axis is not one constant.",
+        f"  Equal node 'd': there is no kernel for Tensor(STRING). {PLAIN}",
+    ]
 
 
 DYNAMIC = {
@@ -152,7 +178,6 @@ def test_batch():
         (dense(), {"batch": 0}, "at least 1"),
         (dense(), {"params": {}}, "holds its own weights"),
         (make_model("(float[2] x) => (float[2] y)", "y = Rellu(x)"), {}, "Did you mean 'Relu'"),
-        (make_model("(float[2] x) => (float[2] y)", "y = RandomNormalLike(x)"), {}, "is random"),
         (
             make_model(
                 "(float[4] x, float[1] s) => (float[?] y)", "y = Resize<antialias=1>(x, , s)", 18

@@ -126,8 +126,8 @@ def test_a_bias_times_zero_is_dropped(onnx_host, beta, fires):
 @pytest.mark.parametrize(
     ("body", "cause"),
     [
-        ('y = ScatterND<reduction="mean">(x, i, x)', "reduction='mean'"),
-        ("q = QuantizeLinear<precision=16>(x, s) y = Cast<to=1>(q)", "precision=16"),
+        ('y = ScatterND<reduction="mean">(x, i, x)', "ScatterND node 'y': its reduction 'mean'"),
+        ("q = QuantizeLinear<precision=11>(x, s) y = Cast<to=1>(q)", "another precision"),
     ],
 )
 def test_a_form_that_nothing_computes_is_refused(body, cause):
@@ -144,7 +144,6 @@ def test_a_form_that_nothing_computes_is_refused(body, cause):
             lambda x: (x - x.mean()) / (x.std() + 0.5),
         ),
         ("w = HammingWindow<periodic=0>(n) y = Mul(x, w)", lambda x: x * np.hamming(8)),
-        ("y = Swish(x)", lambda x: x / (1 + np.exp(-x))),
     ],
 )
 def test_a_new_definition_takes_an_onnx_that_has_it(body, formula):
@@ -152,5 +151,22 @@ def test_a_new_definition_takes_an_onnx_that_has_it(body, formula):
     if INSTALLED_OPSET >= 29:
         assert_close(compiled(model, {"x": x}), [formula(x).astype(np.float32)])
     else:
-        with pytest.raises(TvmExtError, match="install a newer onnx"):
+        with pytest.raises(TvmExtError, match="Install a newer onnx"):
             tvm_ext.compile(model)
+
+
+@pytest.mark.parametrize(
+    ("body", "formula"),
+    [
+        ("y = Swish(x)", lambda x: x / (1 + np.exp(-x))),
+        ("y = CumProd<reverse=1>(x, zero)", lambda x: np.cumprod(x[::-1])[::-1]),
+        ("e = Expm1(x) y = Log1p(e)", lambda x: x),
+        (
+            "i = BitCast<to=6>(x) j = Add(i, i) y = BitCast<to=1>(j)",
+            lambda x: (x.view("i") * 2).view("f"),
+        ),
+    ],
+)
+def test_a_new_op_that_has_a_kernel_takes_any_onnx(body, formula):
+    model = make_model("(float[8] x) => (float[8] y)", body, 29, zero=np.int64(0))
+    assert_close(compiled(model, {"x": weights(8)}), [formula(weights(8))])

@@ -187,13 +187,6 @@ def test_layout_is_kept_from_layer_to_layer():
     assert is_copy(concat) and ops_in(mean) == {"sum", "div"}
 
 
-def test_unsupported_layers_fall_back_with_a_reason():
-    model, _ = model_of("y = MaxPool<kernel_shape=[2, 2, 2]>(x)", {"x": [1, 2, 4, 4, 4]})
-    graph, report = selected(model)
-    assert [node.op_type for node in graph] == ["MaxPool"]
-    assert "more than two axes" in report.fallbacks[0].reason
-
-
 def test_small_groups(rng, cpu):
     kernel, sizes, settings = window(rng, int(rng.choice([1, 2, 2])), 3)
     size, groups, ones = (
@@ -275,3 +268,10 @@ def test_a_gate_scales_each_images_weights_or_its_data(size, features, window):
     w = weights(features, 13, window, window)
     kernels = check(*model_of("g = Mul(x, gate) y = Conv(g, w)", inputs, w=w))
     assert kinds(kernels)[0] is (Convolution if window == 1 else Elementwise)
+
+
+def test_a_node_with_no_kernel_stays_and_says_why():
+    model, _ = model_of("y = CumSum(x, axis)", {"x": [2, 4], "axis": np.array(1)})
+    graph, report = selected(model)
+    assert [node.op_type for node in graph] == ["CumSum"]
+    assert "axis is not one constant" in report.fallbacks[0].reason

@@ -87,20 +87,10 @@ def test_large_pools(pool, size, gain):
     np.testing.assert_allclose(y, 200.1 * gain, rtol=5e-6)
 
 
-@pytest.mark.parametrize(
-    ("settings", "tiles"),
-    [
-        ("strides=[2, 40]", True),
-        ("strides=[2, 39]", False),
-        ("strides=[2, 40], pads=[1, 0, 0, 0]", False),
-    ],
-)
-def test_a_wide_pool_is_a_mean_if_its_windows_tile_the_input(settings, tiles):
-    body = f"y = AveragePool<kernel_shape=[2, 40], {settings}>(x)"
-    model, feeds = model_of(body, {"x": [2, 3, 6, 80]})
-    assert bool(selected(model)[1].fallbacks) != tiles
-    if tiles:
-        check(model, feeds)
+@pytest.mark.parametrize("settings", ["[2, 40]", "[2, 39]", "[2, 40], pads=[1, 0, 0, 0]"])
+def test_a_pool_that_is_wider_than_the_window_kernel_takes(settings):
+    body = f"y = AveragePool<kernel_shape=[2, 40], strides={settings}>(x)"
+    check(*model_of(body, {"x": [2, 3, 6, 80]}))
 
 
 @pytest.mark.parametrize(

@@ -4,6 +4,7 @@ For a long search: TVM_EXT_NETWORKS=1000:2000 pytest tests/routes/test_different
 """
 
 import os
+import random
 
 import numpy as np
 import pytest
@@ -22,6 +23,7 @@ from support import (
 from support.hosts import stock_module
 from support.kernels import described, selected, shuffle_options
 from support.networks import random_network
+from support.operators import FAMILIES, assert_all_right, case_of, side_by_side
 from tvm_ext.codegen import entry
 from tvm_ext.codegen.program import plan
 from tvm_ext.compiler import tvm_passes
@@ -69,6 +71,18 @@ def test_every_route_agrees_with_the_reference(seed, tmp_path, monkeypatch):
                     np.testing.assert_allclose(got, want, rtol=0, atol=allowed_error(want))
             except AssertionError as error:
                 raise AssertionError(f"{route} is wrong:\n{model.report}") from error
+
+
+@pytest.mark.parametrize("seed", SEEDS[: len(SEEDS) // 6])
+def test_several_families_of_ops_in_one_arena(seed, tmp_path, monkeypatch):
+    names = random.Random(seed).sample(sorted(FAMILIES), 4)
+    cases = [case_of(name, 1000 + seed) for name in names]
+    proto, feeds = side_by_side(cases)
+    if seed % 2:
+        shuffle_options(monkeypatch, seed)
+    model = tvm_ext.compile(proto, threads=1 + seed % 4)
+    for run in (routes.saved_and_loaded(model, tmp_path), routes.from_archive(model, tmp_path)):
+        assert_all_right(cases, run(feeds))
 
 
 @pytest.mark.skipif(not HAS_RELAY, reason="needs the LSTM that Relay's importer unrolls")

@@ -3,9 +3,12 @@ import shutil
 import numpy as np
 import pytest
 
+import tvm_ext
 from benchmarks.instructions import count
 from benchmarks.models import classifier, quantize, recurrent
 from support import assert_close, make_model, weights
+from support.hosts import stock_module
+from support.operators import FAMILIES, assert_all_right, case_of, side_by_side
 from tvm_ext.errors import TvmExtError
 from tvm_ext.runtime.emulator import emulate, qemu_command
 from tvm_ext.targets import resolve
@@ -39,14 +42,19 @@ def test_lstm(make_case, target):
 
 
 @boards
-def test_fallback_ops(make_case, target):
-    proto = make_model(
-        "(float[40,50] x) => (float[40,30] y, int64[30] best)",
-        "m = MatMul(x, w) y = CumSum(m, axis) best = ArgMax <keepdims = 0> (y)",
-        w=weights(50, 30),
-        axis=np.int64(1),
-    )
-    assert check(make_case(proto), target).report.fallbacks
+def test_a_modules_op_with_no_kernel(make_case, target):
+    body = "m = MatMul(x, w) r = Round(m) y = Neg(r)"
+    case = make_case(make_model("(float[40,50] x) => (float[40,30] y)", body, w=weights(50, 30)))
+    compiled = tvm_ext.compile(stock_module(case.proto), target)
+    assert compiled.report.fallbacks
+    assert_close(emulate(compiled).run(case.feeds), case.expected)
+
+
+@boards
+def test_every_family_of_ops(target):
+    cases = [case_of(name, 1 + number, np.float32) for number, name in enumerate(FAMILIES)]
+    model, feeds = side_by_side(cases)
+    assert_all_right(cases, emulate(tvm_ext.compile(model, target, threads=1)).run(feeds))
 
 
 @pytest.mark.parametrize("target", ["cortex-a76", "hexagon-v66"])

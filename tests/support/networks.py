@@ -211,9 +211,39 @@ class Network:
         return self.op("Pad", [x, self.ints(*pads)], shape)
 
     def foreign(self, x):
-        """An op with no kernel, which cuts a plain build's program in two."""
+        """An op that no host's module lifts, which cuts a plain build's program in two."""
+        # What it rounds is never near a half.
+        gain = self.constant(np.float32(0.4))
+        small = self.op("Mul", [self.op("Tanh", [x], x.shape), gain], x.shape)
+        return self.op("Add", [x, self.op("Round", [small], x.shape)], x.shape)
+
+    def running_sum(self, x):
         axis = self.constant(np.int64(self.rng.randrange(len(x.shape))))
         return self.op("CumSum", [self.op("Tanh", [x], x.shape), axis], x.shape)
+
+    def largest(self, x):
+        axis, shape = self.rng.randrange(len(x.shape)), list(x.shape)
+        shape[axis] = self.rng.randint(1, shape[axis])
+        result = self.op("TopK", [x, self.ints(shape[axis])], shape, axis=axis)
+        self.lines[-1] = self.lines[-1].replace(" =", f", {result}_indices =", 1)
+        return result
+
+    def scattered(self, x):
+        rows = self.data.integers(-x.shape[0], x.shape[0], (2, 1))
+        updates = self.op("GatherND", [x, self.constant(rows[::-1])], [2, *x.shape[1:]])
+        return self.op("ScatterND", [x, self.constant(rows), updates], x.shape, reduction='"add"')
+
+    def triangle(self, x):
+        return self.op("Trilu", [x], x.shape, upper=self.pick(0, 1))
+
+    def gram(self, x):
+        if len(x.shape) == 3:
+            squashed, shape = self.op("Tanh", [x], x.shape), [*x.shape[:2], x.shape[1]]
+            return self.op("Einsum", [squashed, x], shape, equation='"bik,bjk->bij"')
+
+    def local_response(self, x):
+        if len(x.shape) == 4:
+            return self.op("LRN", [x], x.shape, size=3, alpha=0.1)
 
 
 _LAYERS = [
@@ -222,6 +252,8 @@ _LAYERS = [
     *(Network.squeeze_excite, Network.upsampling, Network.pool, Network.head, Network.attention),
     *(Network.recurrence, Network.unrolled_cell, Network.normalization, Network.reduction),
     *(Network.transpose, Network.tokens, Network.crop, Network.margin, Network.foreign),
+    *(Network.running_sum, Network.largest, Network.scattered, Network.triangle, Network.gram),
+    Network.local_response,
 ]
 
 

@@ -6,8 +6,11 @@ import random
 import ml_dtypes
 import numpy as np
 import onnx
+import onnx_ir as ir
 
 from support import reference
+from tvm_ext.formats import onnx_file
+from tvm_ext.formats.onnx_normalize import normalize
 
 FLOATS = (np.float32, np.float32, np.float16, ml_dtypes.bfloat16, np.float64)
 INTEGERS = (np.int8, np.uint8, np.int32, np.int64)
@@ -131,6 +134,27 @@ def case_of(name, seed, real=None):
     case = Case(seed, real)
     FAMILIES[name](case)
     return case
+
+
+def side_by_side(cases):
+    """One model that holds them all, and its inputs. Each is brought to one opset."""
+    graphs, feeds = [], {}
+    for number, case in enumerate(cases):
+        model, own = case.model()
+        model = ir.to_proto(normalize(onnx_file.load(model)))
+        graphs.append(onnx.compose.add_prefix_graph(model.graph, f"case{number}_"))
+        feeds |= {f"case{number}_{name}": x for name, x in own.items()}
+    whole = onnx.GraphProto(name="cases")
+    for graph in graphs:
+        whole.MergeFrom(graph)
+    opsets = [onnx.helper.make_opsetid("", 22)]
+    return onnx.helper.make_model(whole, opset_imports=opsets, ir_version=10), feeds
+
+
+def assert_all_right(cases, outputs):
+    remaining = iter(outputs)
+    for case in cases:
+        case.assert_right([next(remaining) for _ in case.model()[0].graph.output])
 
 
 @family
@@ -315,6 +339,8 @@ def columns_to_image(c):
     rank = c.pick(1, 2, 2, 3)
     sizes = [*c.sizes(rank - 1), c.pick(5, 40)]
     window = _window(c, rank, sizes, most=c.pick(3, 3, 20))
+    if rank != 2:
+        window["dilations"] = [1] * rank  # ONNX Runtime gets the others wrong.
     blocks, kernel = math.prod(_counts(sizes, window)), window.pop("kernel_shape")
     x = c.floats(c.pick(1, 2), c.pick(1, 3) * math.prod(kernel), blocks)
     c.op("Col2Im", x, c.ints(sizes), c.ints(kernel), **window)

@@ -47,7 +47,9 @@ def from_archive(model, folder):
 
     def run(feeds):
         ctypes.memset(arena, NAN_BYTE, standalone.arena_bytes(model, threads))
-        outputs = [np.full(spec.shape, np.nan, spec.dtype) for spec in model.outputs]
+        outputs = [np.empty(spec.shape, spec.dtype) for spec in model.outputs]
+        for array in outputs:
+            ctypes.memset(array.ctypes.data, NAN_BYTE, array.nbytes)
         entry(*(ctypes.c_void_p(array.ctypes.data) for array in (*feeds.values(), *outputs)))
         return outputs
 

@@ -9,7 +9,7 @@ import onnx_ir as ir
 
 from ..errors import TvmExtError, suggest
 from ..graph import dtype_of, opset_of, static_shape
-from ..graph.query import INSTALLED_OPSET, OPAQUE_DOMAIN, is_read, label_of
+from ..graph.query import INSTALLED_OPSET, OPAQUE_DOMAIN, is_read, label_of, original_of
 from ..kernels.selection import TYPES, decompose
 from ..passes import spell_out
 from ..report import Report
@@ -32,7 +32,8 @@ class Obstacle(NamedTuple):
 
     @staticmethod
     def of(node: ir.Node, problem: str, advice: str = "") -> "Obstacle":
-        return Obstacle(f"{_printable(node.op_type)} node", label_of(node), problem, advice)
+        op_type, label = original_of(node)
+        return Obstacle(f"{_printable(op_type)} node", label, problem, advice)
 
 
 def _printable(text: str) -> str:
@@ -42,7 +43,7 @@ def _printable(text: str) -> str:
 def refuse(obstacles: Sequence[Obstacle]) -> None:
     """Raise if there are any. Those that differ only in their names share a line."""
     names: dict[Obstacle, list[str]] = defaultdict(list)
-    for each in obstacles:
+    for each in dict.fromkeys(obstacles):
         names[each._replace(name="")].append(repr(each.name))
     lines = []
     for each, listed in names.items():

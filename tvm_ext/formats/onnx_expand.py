@@ -7,7 +7,7 @@ import onnx
 import onnx_ir as ir
 
 from ..graph import opset_of
-from ..graph.query import is_read
+from ..graph.query import ORIGINAL, is_read, original_of
 from .onnx_normalize import normalize
 
 _DOMAIN = "tvm_ext.expanded"
@@ -33,6 +33,8 @@ def expand_definitions(model: ir.Model, computed: Container[str]) -> bool:
             del proto.opset_import[:]
             proto.opset_import.add(domain="", version=opset)
             function = ir.serde.deserialize_function(proto)
+            for inner in function:
+                inner.meta[ORIGINAL] = original_of(node)
             model.functions[function.identifier()] = function
             model.opset_imports[node.domain] = 1
             changed = True

@@ -22,7 +22,16 @@ import onnx_ir as ir
 from .editor import Editor
 from .evaluate import evaluate
 from .limits import MOST_ELEMENTS
-from .query import INTERNAL_DOMAIN, constant, dtype_of, is_constant, is_read, static_shape
+from .query import (
+    INTERNAL_DOMAIN,
+    ORIGINAL,
+    constant,
+    dtype_of,
+    is_constant,
+    is_read,
+    original_of,
+    static_shape,
+)
 from .rules import Declined, Rule, require, rule
 
 # A Python number takes the type of the array that it meets. A NumPy one keeps its own.
@@ -281,8 +290,12 @@ def spells_out(*op_types: str) -> Callable[[Callable[..., Spelling]], Rule]:
         @wraps(function)
         def apply(node: ir.Node, edit: Editor, **options: object) -> None:
             arrays = operands(node, edit)
-            if arrays is None or not any(map(is_read, node.outputs)):
+            if not any(map(is_read, node.outputs)):
+                edit.replace(node)
                 return
+            if arrays is None:
+                return
+            node.meta[ORIGINAL] = original_of(node)
             spelt = function(node, *arrays, **options, **({"edit": edit} if takes_editor else {}))
             if spelt is not None:
                 results = [spelt] if isinstance(spelt, Array) else spelt

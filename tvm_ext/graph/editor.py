@@ -8,7 +8,7 @@ import numpy as np
 import onnx_ir as ir
 
 from .ops import is_pure
-from .query import is_read, opset_of, subgraphs, use_count
+from .query import ORIGINAL, is_read, opset_of, original_of, subgraphs, use_count
 from .shapes import infer_outputs
 
 Operand = ir.Value | np.ndarray | np.generic | None
@@ -96,6 +96,8 @@ class Editor:
         # Hosts keep their source location under this key.
         if self._anchor.meta.get("span") is not None:
             node.meta["span"] = self._anchor.meta["span"]
+        if op_type == self._anchor.op_type or ORIGINAL in self._anchor.meta:
+            node.meta[ORIGINAL] = original_of(self._anchor)
         self._drafts.append(node)
         infer_outputs(node, self.opset)
         return node

@@ -10,6 +10,7 @@ import onnx_ir as ir
 OPAQUE_DOMAIN = "tvm_ext.opaque"
 # The few ops that kernel selection makes for itself, and that never outlive it.
 INTERNAL_DOMAIN = "tvm_ext.internal"
+ORIGINAL = "original"  # a key in a node's meta
 # The newest opset whose schemas the installed onnx has. A model may have a later one.
 INSTALLED_OPSET = onnx.defs.onnx_opset_version()
 
@@ -34,9 +35,15 @@ def label_of(node: ir.Node) -> str:
     return node.name or next((v.name for v in node.outputs if v.name), None) or node.op_type
 
 
+def original_of(node: ir.Node) -> tuple[str, str]:
+    """The op and the label of the model's own node, which this one may be a part or a copy of."""
+    return node.meta.get(ORIGINAL) or (node.op_type, label_of(node))
+
+
 def describe(node: ir.Node) -> str:
     """The node as an error message names it."""
-    return f"{node.op_type} node {label_of(node)!r}"
+    op_type, label = original_of(node)
+    return f"{op_type} node {label!r}"
 
 
 def subgraphs(node: ir.Node) -> list[ir.Graph]:

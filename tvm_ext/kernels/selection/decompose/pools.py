@@ -17,19 +17,29 @@ from ..values import working_type
 _LRN_SETTINGS = ("size", "alpha", "beta", "bias")
 
 
-def _windows(x: Array, window: Window, number: int, count: int, fill: float) -> Array:
+def _padded(x: Array, window: Window, counts: tuple[int, ...], fill: float) -> Array:
+    """x with all that its windows reach."""
+    margins = {}
+    for number, count in enumerate(counts):
+        axis, taps = SPATIAL_START + number, window.taps(number, count)
+        margins[axis] = -int(taps[0, 0]), max(int(taps[-1, -1]) + 1 - x.shape[axis], 0)
+    return x.pad(margins, fill)
+
+
+def _windows(x: Array, window: Window, number: int, count: int) -> Array:
     """The windows along one spatial axis, with their taps on a new last axis."""
-    axis, taps = SPATIAL_START + number, window.taps(number, count)
-    margins = -int(taps[0, 0]), max(int(taps[-1, -1]) + 1 - x.shape[axis], 0)
     stride, gap = window.strides[number], window.dilations[number]
-    return windows(x.pad({axis: margins}, fill), axis, count, taps.shape[1], stride, gap)
+    return windows(x, SPATIAL_START + number, count, window.kernel[number], stride, gap)
 
 
 def _pooled(x: Array, window: Window, counts: tuple[int, ...], op_type: str, fill: float) -> Array:
-    """One axis at a time, which takes the sum of a window's sides and not their product."""
+    """Where windows overlap an axis is reduced alone, so that they share that work."""
+    rank, x = x.rank, _padded(x, window, counts, fill)
     for number, count in enumerate(counts):
-        x = _windows(x, window, number, count, fill).reduce(op_type, -1)
-    return x
+        x = _windows(x, window, number, count)
+        if count > 1 and window.strides[number] < window.reach[number]:
+            x = x.reduce(op_type, range(rank, x.rank))
+    return x.reduce(op_type, range(rank, x.rank))
 
 
 @spells_out("MaxPool", "AveragePool", "LpPool")
@@ -57,9 +67,10 @@ def _largest_and_where(
 ) -> list[Array]:
     """Each window's largest element, and the index in all of x of the first such."""
     sizes, rank = x.shape[SPATIAL_START:], window.rank
-    plane, rows, place = math.prod(sizes), x, x.like(np.zeros((), np.int64))
+    plane, place = math.prod(sizes), x.like(np.zeros((), np.int64))
+    rows = _padded(x, window, counts, lowest)
     for number, (count, stride) in enumerate(zip(counts, dense_strides(sizes))):
-        rows = _windows(rows, window, number, count, lowest)
+        rows = _windows(rows, window, number, count)
         taps = window.taps(number, count)
         shape = np.ones(2 * rank, int)
         shape[[number, rank + number]] = taps.shape
