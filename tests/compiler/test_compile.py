@@ -87,8 +87,8 @@ def test_a_modules_other_ops_join_the_static_program_and_are_reported():
 
 def test_a_refusal_lists_every_node_and_advises_only_what_helps():
     model = make_model(
-        "(float[2,4] x, int64 axis, string[2] words) => (float[] a, float[] b, float[] c, bool[2] d)",
-        """p = my.Op(x) q = my.Op(x) a = Add(p, q) b = CumSum(x, axis) c = Rellu(x)
+        "(float[2,4] x, int64 n, string[2] words) => (float[] a, float[] b, float[] c, bool[2] d)",
+        """p = my.Op(x) q = my.Op(x) a = Add(p, q) b = CumSum(x, n) c = Rellu(x)
         d = Equal(words, words)""",
         19,
     )
@@ -98,9 +98,9 @@ def test_a_refusal_lists_every_node_and_advises_only_what_helps():
     assert str(error.value).splitlines()[1:] == [
         "  Op nodes 'p', 'q': it is of the unknown domain 'my'. Export it as standard ops.",
         "  Rellu node 'c': opset 19 has no such op. Did you mean 'Relu'?",
-        f"  Input 'words': its type is Tensor(STRING). {PLAIN}",
+        f"  Input 'words': its type is STRING. {PLAIN}",
         "  CumSum node 'b': its axis is not one constant.",
-        f"  Equal node 'd': there is no kernel for Tensor(STRING). {PLAIN}",
+        f"  Equal node 'd': there is no kernel for STRING. {PLAIN}",
     ]
 
 

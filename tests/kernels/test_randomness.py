@@ -30,7 +30,7 @@ def drawn(body, result="float", **constants):
 @pytest.mark.parametrize(("code", "name"), [(1, "float"), (10, "float16"), (11, "double")])
 def test_uniform(code, name):
     y = drawn(f"y = RandomUniform<shape=[{COUNT}], low=-1.0, high=3.0, dtype={code}>()", name)
-    assert -1 <= y.min() and y.max() < 3
+    assert y.min() >= -1 and y.max() < 3
     shares = np.histogram(y.astype(float), 8, (-1, 3))[0] / COUNT
     np.testing.assert_allclose(shares, 1 / 8, atol=NOISE / 2)
     for lag in (1, 1024):

@@ -90,7 +90,7 @@ def _expm1(x: Term) -> Term:
 def _area(x: Term, excess: Term) -> Term:
     """ln(x + √(x² ± 1)), given that sum less 1."""
     is_huge = x > _HUGE
-    return _log1p(is_huge.choose(x, excess)) + is_huge.choose(x.like(math.log(2)), 0)
+    return _log1p(is_huge.choose(x - 1, excess)) + is_huge.choose(x.like(math.log(2)), 0)
 
 
 def _asinh(x: Term) -> Term:
