@@ -1,7 +1,7 @@
 """Runs the node tests of the onnx 1.18 package through tvm_ext.compile or a peer.
 
-    python -m benchmarks.node_tests tvm-ext results.jsonl [--data FOLDER] [--only PATTERN]
-    python -m benchmarks.node_tests onnxruntime peer.jsonl
+    python -m benchmarks.node_tests onnxruntime peer.jsonl [--data FOLDER] [--only PATTERN]
+    python -m benchmarks.node_tests tvm-ext results.jsonl [--beside peer.jsonl]
     python -m benchmarks.node_tests stock stock.jsonl
 
 An input that sets a shape or an axis is made a constant first, as it is in an exported model.
@@ -207,6 +207,10 @@ def outcomes(system: str, cases: list[Path]) -> Iterator[tuple[Path, str, str]]:
             worker.join()
 
 
+def by_case(lines: Iterable[str]) -> dict[str, str]:
+    return {row["case"]: row["outcome"] for row in map(json.loads, lines)}
+
+
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     parser.add_argument("system", choices=SYSTEMS)
@@ -215,13 +219,14 @@ def main() -> int:
         "--data", type=Path, default=Path(onnx.__path__[0], "backend/test/data/node")
     )
     parser.add_argument("--only", default="", help="a regular expression for the cases' names")
+    parser.add_argument("--beside", type=Path, help="another system's results, to compare with")
     args = parser.parse_args()
     cases = [case for case in sorted(args.data.glob("test_*")) if re.search(args.only, case.name)]
     if not cases:
         parser.error(f"no case in {args.data}: pass the node tests of onnx 1.18 as --data")
     with args.results.open("a+") as file:
         file.seek(0)
-        done = {row["case"]: row["outcome"] for row in map(json.loads, file)}
+        done = by_case(file)
         missing = [case for case in cases if case.name not in done]
         for case, outcome, detail in outcomes(args.system, missing):
             done[case.name] = outcome
@@ -231,6 +236,10 @@ def main() -> int:
                 print(f"[{len(done)}/{len(cases)}] {case.name}: {outcome}", flush=True)
     counts = Counter(done[case.name] for case in cases)
     print(f"{len(cases)} cases:", ", ".join(f"{n} {name}" for name, n in counts.most_common()))
+    if args.beside:
+        theirs = by_case(args.beside.read_text().splitlines())
+        ours = [done[case.name] for case in cases if theirs.get(case.name) == "passed"]
+        print(f"{ours.count('passed')} of the {len(ours)} that passed in {args.beside}")
     return int(args.system == "tvm-ext" and bool(counts.keys() - {"passed", "refused", "disputed"}))
 
 

@@ -9,7 +9,7 @@ import pytest
 
 import tvm_ext
 from support import assert_close, make_model, random_inputs, reference, weights
-from support.hosts import stock_module
+from support.hosts import as_module, stock_module
 from tvm_ext import TvmExtError, profiles
 from tvm_ext.compiler import driver as compiler
 from tvm_ext.compiler.options import CompileOptions
@@ -80,7 +80,7 @@ def test_a_static_model_never_meets_tvms_importer(monkeypatch):
 
 def test_a_modules_other_ops_join_the_static_program_and_are_reported():
     model = make_model("(float[2,8] x) => (float[2,8] y)", "a = Exp(x) b = Round(a) y = Neg(b)")
-    compiled, feeds = tvm_ext.compile(stock_module(model)), random_inputs(model)
+    compiled, feeds = tvm_ext.compile(as_module(model)), random_inputs(model)
     assert_close(compiled.run(feeds), reference(model, feeds))
     assert compiled.kind != "vm" and compiled.report.fallbacks
 

@@ -147,11 +147,9 @@ def test_a_build_for_another_architecture_is_refused(module):
 
 
 def test_equal_blocks_around_other_ops_share_their_code():
-    blocks = (f"a{i} = MatMul(x{i}, w{i}) x{i + 1} = CumSum(a{i}, one)" for i in range(3))
+    blocks = (f"a{i} = MatMul(x{i}, w{i}) x{i + 1} = Round(a{i})" for i in range(3))
     constants = {f"w{i}": weights(20, 20, seed=i) for i in range(3)}
-    proto = make_model(
-        "(float[3,20] x0) => (float[3,20] x3)", " ".join(blocks), one=np.int64(1), **constants
-    )
+    proto = make_model("(float[3,20] x0) => (float[3,20] x3)", " ".join(blocks), **constants)
     module, feeds = tvm_passes.pipeline("host")(as_module(proto)), random_inputs(proto)
     assert calls_in(module) == 3
     assert_close(stock_build(module, feeds), reference(proto, feeds))
@@ -160,11 +158,10 @@ def test_equal_blocks_around_other_ops_share_their_code():
 def test_a_concat_of_parts_from_two_calls():
     proto = make_model(
         "(float[1,4,6,6] x) => (float[1,8,6,6] y)",
-        """a = Conv(x, w) s = CumSum(x, one) t = Conv(s, w) u = CumSum(t, one) b = Conv(u, w)
+        """a = Conv(x, w) s = Round(x) t = Conv(s, w) u = Round(t) b = Conv(u, w)
         j = Concat<axis=1>(a, b) y = Conv(j, v)""",
         w=weights(4, 4, 1, 1),
         v=weights(8, 8, 1, 1),
-        one=np.int64(1),
     )
     module, feeds = tvm_passes.pipeline("host")(as_module(proto)), random_inputs(proto)
     assert_close(stock_build(module, feeds), reference(proto, feeds))

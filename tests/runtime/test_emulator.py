@@ -7,7 +7,7 @@ import tvm_ext
 from benchmarks.instructions import count
 from benchmarks.models import classifier, quantize, recurrent
 from support import assert_close, make_model, weights
-from support.hosts import stock_module
+from support.hosts import as_module
 from support.operators import FAMILIES, assert_all_right, case_of, side_by_side
 from tvm_ext.errors import TvmExtError
 from tvm_ext.runtime.emulator import emulate, qemu_command
@@ -45,7 +45,7 @@ def test_lstm(make_case, target):
 def test_a_modules_op_with_no_kernel(make_case, target):
     body = "m = MatMul(x, w) r = Round(m) y = Neg(r)"
     case = make_case(make_model("(float[40,50] x) => (float[40,30] y)", body, w=weights(50, 30)))
-    compiled = tvm_ext.compile(stock_module(case.proto), target)
+    compiled = tvm_ext.compile(as_module(case.proto), target)
     assert compiled.report.fallbacks
     assert_close(emulate(compiled).run(case.feeds), case.expected)
 

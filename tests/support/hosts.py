@@ -3,6 +3,7 @@
 import tempfile
 import warnings
 from pathlib import Path
+from unittest.mock import patch
 
 import onnx_ir as ir
 import tvm
@@ -12,14 +13,19 @@ from tvm_ext.formats import onnx_file
 from tvm_ext.formats.onnx_normalize import normalize
 from tvm_ext.hosts import current
 from tvm_ext.hosts.lift.lifted import Lifted
+from tvm_ext.hosts.write.ops import WRITES
 from tvm_ext.runtime.vm import open_vm
 from tvm_ext.system.installed import HAS_RELAY
 
 
 def as_module(model):
-    """Through our own writer, which keeps the model's ops."""
+    """Through our own writer, which keeps the model's ops.
+
+    Round becomes the host's `round`, which is never lifted: Relay's breaks ties otherwise.
+    """
     graph = normalize(onnx_file.load(model)).graph
-    return current.adapter.module_of(Lifted("main", graph))[0]
+    with patch.dict(WRITES, Round=lambda w, node: w.op("round", w.x(node))):
+        return current.adapter.module_of(Lifted("main", graph))[0]
 
 
 def stock_module(model):

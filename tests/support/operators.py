@@ -142,6 +142,8 @@ def side_by_side(cases):
     for number, case in enumerate(cases):
         model, own = case.model()
         model = ir.to_proto(normalize(onnx_file.load(model)))
+        if model.opset_import[0].version < 22:
+            model = onnx.version_converter.convert_version(model, 22)
         graphs.append(onnx.compose.add_prefix_graph(model.graph, f"case{number}_"))
         feeds |= {f"case{number}_{name}": x for name, x in own.items()}
     whole = onnx.GraphProto(name="cases")

@@ -59,8 +59,14 @@ def _definition(node: ir.Node, opset: int) -> onnx.FunctionProto | None:
         if any(value is not None and value.type is None for value in node.inputs):
             return None
         types = [onnx.TypeProto() if x is None else ir.to_proto(x).type for x in node.inputs]
+        # Some releases of onnx find a definition only by the very opset that it was written for.
+        written = [
+            each for each in schema.context_dependent_function_opset_versions if each <= opset
+        ]
         data = schema.get_context_dependent_function_with_opset_version(
-            opset, ir.to_proto(node).SerializeToString(), [t.SerializeToString() for t in types]
+            max(written, default=opset),
+            ir.to_proto(node).SerializeToString(),
+            [each.SerializeToString() for each in types],
         )
     else:
         data = schema.get_function_with_opset_version(opset) if schema.has_function else b""

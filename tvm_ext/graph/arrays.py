@@ -280,8 +280,8 @@ Spelling = Array | Sequence[Array | None] | None
 def spells_out(*op_types: str) -> Callable[[Callable[..., Spelling]], Rule]:
     """Make a rule of a function from a static node and its operands to its results.
 
-    Each result is given its output's type and shape, where those are known. The function may
-    take an `edit` by keyword, as one for an op with no inputs must.
+    Each result is given its output's type, where that is known. The function may take an `edit`
+    by keyword, as one for an op with no inputs must.
     """
 
     def wrap(function: Callable[..., Spelling]) -> Rule:
@@ -310,6 +310,6 @@ def _in_place_of(output: ir.Value, result: Array | None) -> ir.Value | None:
     if result is None or not is_read(output):
         return None
     dtype, shape = dtype_of(output), static_shape(output)
-    if dtype is not None:
-        result = result.cast(dtype)
-    return (result if shape is None else result.reshape(*shape)).value
+    fits = shape in (None, result.shape)
+    require(fits, f"it gives the shape {list(result.shape)}, and ONNX infers {output.shape}")
+    return (result if dtype is None else result.cast(dtype)).value

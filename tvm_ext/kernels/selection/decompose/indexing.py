@@ -31,7 +31,8 @@ def gather_rows(node: ir.Node, x: Array, indices: Array) -> Array:
     rows = _row_numbers(indices.cast(np.int64), sizes).reshape(math.prod(batch), -1)
     if math.prod(batch) > 1:
         rows += x.positions(math.prod(batch), 1, np.int64) * math.prod(sizes)
-    return x.reshape(math.prod(x.shape[:last]), *x.shape[last:]).take(rows, 0)
+    picked = x.reshape(math.prod(x.shape[:last]), *x.shape[last:]).take(rows, 0)
+    return picked.reshape(*indices.shape[:-1], *x.shape[last:])
 
 
 @spells_out("ScatterND")
@@ -43,14 +44,16 @@ def scatter_rows(node: ir.Node, x: Array, indices: Array, updates: Array) -> Arr
     rows = _row_numbers(indices.cast(np.int64), x.shape[:depth]).reshape(-1, 1)
     updates = updates.reshape(rows.size, -1)
     matrix = x.reshape(-1, updates.shape[1])
-    return matrix.op("ScatterElements", rows.expand(*updates.shape), updates, **node.attributes)
+    result = matrix.op("ScatterElements", rows.expand(*updates.shape), updates, **node.attributes)
+    return result.reshape(*x.shape)
 
 
 @spells_out("MaxUnpool")
 def scatter_maxima(node: ir.Node, x: Array, indices: Array, shape: Array | None = None) -> Array:
     """MaxUnpool  →  ScatterElements into zeros"""
-    size = Array(x.edit, node.outputs[0]).size
-    return x.like(0).expand(size).op("ScatterElements", indices.reshape(-1), x.reshape(-1))
+    result = Array(x.edit, node.outputs[0])
+    zeros = x.like(0).expand(result.size)
+    return zeros.op("ScatterElements", indices.reshape(-1), x.reshape(-1)).reshape(*result.shape)
 
 
 @spells_out("OneHot")

@@ -83,7 +83,8 @@ def _largest_and_where(
     if attribute(node, "storage_order"):
         first = _by_columns(first, sizes)
     channels = x.positions(math.prod(x.shape[:SPATIAL_START]), 0, np.int64) * plane
-    return [largest, first.cast(np.int64) + channels.reshape(*x.shape[:SPATIAL_START], *[1] * rank)]
+    starts = channels.reshape(*x.shape[:SPATIAL_START], *[1] * rank)
+    return [largest.reshape(*first.shape), first.cast(np.int64) + starts]
 
 
 def _by_columns(index: Array, sizes: tuple[int, ...]) -> Array:
@@ -103,7 +104,7 @@ def sum_neighbouring_channels(node: ir.Node, x: Array) -> Array:
     base = (around * around).sum(-1, keep=True) * (alpha / size) + bias
     # Where it is sure to be defined, this form of the power has whole vectors.
     gain = (base.op("Log") * -beta).op("Exp") if bias > 0 and alpha >= 0 else base.op("Pow", -beta)
-    return gain * x.reshape(*x.shape, 1)
+    return (gain * x.reshape(*x.shape, 1)).reshape(*x.shape)
 
 
 @spells_out("MaxRoiPool")
@@ -136,7 +137,7 @@ def add_up_blocks(node: ir.Node, x: Array, image: Array, block: Array) -> Array:
         table = _reaching(window.taps(number, counts[number]).T.ravel(), sizes[number])
         positions = x.like(table.reshape(*table.shape, *[1] * (y.rank - 1 - axis)))
         y = resample(y, {axis: Taps(positions)}, holes=True)
-    return y
+    return y.reshape(x.shape[0], -1, *sizes)
 
 
 def _reaching(targets: np.ndarray, size: int) -> np.ndarray:

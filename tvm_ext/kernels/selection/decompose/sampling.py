@@ -68,7 +68,7 @@ def sample_grid(node: ir.Node, x: Array, grid: Array) -> Array:
         (each + 1) / 2 * (size - 1) if corners else ((each + 1) * size - 1) / 2
         for each, size in zip(coordinates, sizes)
     ]
-    return _sample(x, places, mode, padding, corners)
+    return _sample(x, places, mode, padding, corners).reshape(*x.shape[:2], *grid.shape[1:-1])
 
 
 @spells_out("AffineGrid")
@@ -112,7 +112,8 @@ def sample_taps(
     # As an image of taps by points, which a window as high as the taps turns into one row.
     columns = samples.reshape(*x.shape[:SPATIAL_START], taps, -1)
     filters = weights.cast(x.dtype).reshape(*weights.shape[:SPATIAL_START], taps, 1)
-    return columns.op("Conv", filters, bias and bias.cast(x.dtype), group=window.group)
+    rows = columns.op("Conv", filters, bias and bias.cast(x.dtype), group=window.group)
+    return rows.reshape(*rows.shape[:SPATIAL_START], *counts)
 
 
 RULES = (sample_grid, transform_grid, sample_taps)
