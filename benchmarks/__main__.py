@@ -2,6 +2,7 @@
 
 import argparse
 from contextlib import nullcontext
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -14,7 +15,7 @@ from tvm_ext.errors import TvmExtError
 from .busy import busy_cores
 from .costs import MEASURES
 from .running import exit_after, failed, make, matching, show
-from .suites import Cases, suites
+from .suites import Suite, suites
 
 
 def parse_arguments() -> argparse.Namespace:
@@ -36,21 +37,22 @@ def parse_arguments() -> argparse.Namespace:
     return parser.parse_args()
 
 
-def time_all(cases: Cases, settings: Settings, folder: Path, suite: str) -> bool:
+def time_all(suite: Suite, settings: Settings, folder: Path, title: str) -> bool:
     """Time and report every case. Says whether each compiled and gave the right values."""
     output.require_folder(folder)
     measured = []
-    for name, case in cases.items():
+    for name, case in suite.cases.items():
         source = make(name, case)
+        feeds = suite.feeds[name]() if name in suite.feeds else None
         try:
-            for result in benchmark(source, name, settings, progress=partial(show, name)):
+            for result in benchmark(source, name, settings, None, feeds, partial(show, name)):
                 show(name, "\n" + tables.markdown(tables.detail(result)))
                 measured.append(result)
         except TvmExtError as failure:
             show(name, str(failure))
             finished = sum(result.model == name for result in measured)
             measured.append(failed(name, settings.threads[finished], settings, failure))
-    paths = output.write(measured, folder, suite)
+    paths = output.write(measured, folder, title)
     print(f"\n{describe_machine()}\n\n{tables.markdown(tables.summary(measured))}\n")
     print(*tables.means(measured), *tables.notes(measured), sep="\n")
     print("Wrote", " and ".join(map(str, paths)))
@@ -72,7 +74,7 @@ def run(options: argparse.Namespace) -> bool:
     )
     if options.suite not in MEASURES:
         with busy_cores() if options.busy else nullcontext():
-            return time_all(cases, settings, options.output, options.suite)
+            return time_all(replace(suite, cases=cases), settings, options.output, options.suite)
     columns, measure = MEASURES[options.suite]
     rows = [[name, *measure(make(name, case), settings)] for name, case in cases.items()]
     print(tables.markdown([columns, *rows]))

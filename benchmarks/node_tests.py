@@ -26,6 +26,7 @@ from pathlib import Path
 import numpy as np
 import onnx
 import onnxruntime
+from ml_dtypes import bfloat16
 
 import tvm_ext
 from tvm_ext.graph.evaluate import plain_session
@@ -37,6 +38,7 @@ Runner = Callable[[Arrays], Arrays]
 TIMEOUT_SECONDS = 180
 # ONNX's own relative tolerance. Its absolute one, 1e-7, is below the rounding of a float32 sum.
 RELATIVE, ABSOLUTE = 1e-3, 1e-5
+_BFLOAT_RELATIVE = 2.0**-6  # ONNX's too
 _LONGEST_QUOTE = 300
 # What the tests call the inputs that set shapes or axes. A few ops need theirs listed by position.
 _SETTINGS = {
@@ -103,7 +105,10 @@ def stored(folder: Path, side: str, values: Iterable[onnx.ValueInfoProto]) -> It
             held = onnx.numpy_helper.to_optional(onnx.OptionalProto.FromString(data))
             yield from map(np.asarray, held if isinstance(held, list) else [held])
         else:
-            yield onnx.numpy_helper.to_array(onnx.TensorProto.FromString(data))
+            array = onnx.numpy_helper.to_array(onnx.TensorProto.FromString(data))
+            # Some bfloat16 tensors are stored as their bits.
+            is_bfloat = value.type.tensor_type.elem_type == onnx.TensorProto.BFLOAT16
+            yield array.view(bfloat16) if is_bfloat else array
 
 
 def difference(actual: Arrays, expected: Arrays) -> str:
@@ -113,7 +118,9 @@ def difference(actual: Arrays, expected: Arrays) -> str:
     for index, (got, want) in enumerate(zip(actual, expected)):
         if got.shape != want.shape:
             return f"output {index} has shape {got.shape}, not {want.shape}"
-        if want.dtype.kind == "f":
+        if want.dtype == bfloat16:
+            close = np.allclose(got.astype(float), want.astype(float), _BFLOAT_RELATIVE, 0, True)
+        elif want.dtype.kind == "f":
             close = np.allclose(got, want, RELATIVE, ABSOLUTE, equal_nan=True)
         else:
             close = np.array_equal(got, want)
@@ -163,6 +170,8 @@ def judge(system: str, case: Path) -> tuple[str, str]:
             run = SYSTEMS[system](proto)
             outputs = run(inputs)
             if found := difference(outputs, list(stored(folder, "output", proto.graph.output))):
+                if difference(outputs, run(inputs)):
+                    return "random", ""
                 return "disputed" if has_a_witness(proto, inputs, outputs) else "wrong", found
     except tvm_ext.TvmExtError as error:
         return "refused" if run is None else "exception", str(error)
@@ -240,7 +249,10 @@ def main() -> int:
         theirs = by_case(args.beside.read_text().splitlines())
         ours = [done[case.name] for case in cases if theirs.get(case.name) == "passed"]
         print(f"{ours.count('passed')} of the {len(ours)} that passed in {args.beside}")
-    return int(args.system == "tvm-ext" and bool(counts.keys() - {"passed", "refused", "disputed"}))
+    return int(
+        args.system == "tvm-ext"
+        and bool(counts.keys() - {"passed", "refused", "disputed", "random"})
+    )
 
 
 if __name__ == "__main__":

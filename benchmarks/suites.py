@@ -1,16 +1,17 @@
 """Which models each suite times, and beside which peers."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 
 import onnx
 
-from tvm_ext.bench.peers import DEFAULT_PEERS, PLAIN_BUILD
+from tvm_ext.bench.peers import DEFAULT_PEERS, PLAIN_BUILD, Feeds
 from tvm_ext.bench.results import RIVALS
 
 from . import models
+from .models.operators import OPERATORS
 
 # Each model by name, made only when its turn comes.
 Cases = dict[str, Callable[[], onnx.ModelProto | Path]]
@@ -24,6 +25,7 @@ class Suite:
     peers: Sequence[str] = RIVALS
     rounds: int = 5
     round_seconds: float = 0.3
+    feeds: Mapping[str, Callable[[], Feeds]] = field(default_factory=dict)  # else seeded ones
 
 
 def suites(offline: bool, folder: Path | None) -> dict[str, Suite]:
@@ -58,6 +60,13 @@ def suites(offline: bool, folder: Path | None) -> dict[str, Suite]:
         "lstm": Suite(grid | named("gru", "rnn"), rounds=3, round_seconds=0.1),
         "int8": Suite(named(*(f"{name}_int8" for name in models.CLASSIFIERS))),
         "odd": Suite(odd),
+        "operators": Suite(
+            {name: each.model for name, each in OPERATORS.items()},
+            peers=("onnxruntime",),
+            rounds=3,
+            round_seconds=0.1,
+            feeds={name: each.feeds for name, each in OPERATORS.items()},
+        ),
         "route": Suite(named("mobilenetv3_small", "resnet18"), ("stock", PLAIN_BUILD)),
         "memory": Suite(large),
         "cache": Suite(large),

@@ -1,5 +1,6 @@
 """Rotary position embeddings: each pair of features turns by an angle that its position gives."""
 
+import numpy as np
 import onnx_ir as ir
 
 from tvm_ext.graph import attribute, require
@@ -14,6 +15,9 @@ def rotary_embedding(
     node: ir.Node, x: Array, cos: Array, sin: Array, positions: Array | None = None
 ) -> Array:
     """RotaryEmbedding  →  (a·cos − b·sin, a·sin + b·cos) for each pair (a, b) of features"""
+    if pairs := attribute(node, "rotary_embedding_dim", 0) // 2:
+        # In onnx 1.18 the caches cover the whole head, and their first columns are used.
+        cos, sin = (each.part(-1, 0, pairs) for each in (cos, sin))
     if positions is not None:
         cos, sin = rows_at(cos, positions), rows_at(sin, positions)
     return _embedded(node, x, attribute(node, "num_heads", 0), cos, sin)
@@ -59,12 +63,12 @@ def rotated(x: Array, cos: Array, sin: Array, interleaved: bool, head_axis: int)
     # The two of a pair lie along an axis of their own.
     inner, axis = ((pairs, 2), -1) if interleaved else ((2, pairs), -2)
     paired = x.part(-1, 0, 2 * pairs).wide().reshape(*outer, *inner)
-    a, b = paired.part(axis, 0, 1), paired.part(axis, 1, 2)
 
-    shape = [*cos.shape[:-1], *a.shape[-2:]]
+    shape = [*cos.shape[:-1], *((pairs, 1) if interleaved else (1, pairs))]
     shape.insert(head_axis, 1)
-    cos, sin = (each.cast(a.dtype).reshape(*shape) for each in (cos, sin))
-    turned = concat([a * cos - b * sin, a * sin + b * cos], axis)
+    cos, sin = (each.cast(paired.dtype).reshape(*shape) for each in (cos, sin))
+    signs = np.array([-1, 1], paired.dtype).reshape(2, *[1] * (-1 - axis))
+    turned = paired * cos + paired.flip(axis) * (sin * signs)
     require(turned.shape == paired.shape, "its caches do not fit its input")
     front = turned.cast(x.dtype).reshape(*outer, 2 * pairs)
     return front if 2 * pairs == size else concat([front, x.part(-1, 2 * pairs, size)], -1)

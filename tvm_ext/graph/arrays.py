@@ -236,6 +236,9 @@ class Array:
             return self
         return self.op("Slice", *map(_ints, (start, stop, axis, step)))
 
+    def flip(self, axis: int) -> "Array":
+        return self.part(axis, -1, -1 - self.shape[axis], -1)
+
     def unstack(self, axis: int) -> list["Array"]:
         """Each element of an axis, as an array without that axis."""
         return [self.take(np.int64(index), axis) for index in range(self.shape[axis])]

@@ -4,7 +4,9 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
+from ..dtypes import BOOL, DType
 from .tir import Builder, IndexLike, Pointer, Value
+from .tir.value import concatenate
 
 
 class Strided(NamedTuple):
@@ -82,6 +84,12 @@ def vectors(b: Builder, extent: int, lanes: int) -> Iterator[tuple[IndexLike, in
         yield extent - extent % lanes, extent % lanes
 
 
+def overlapping(b: Builder, extent: int, size: int) -> Iterator[IndexLike]:
+    """Cover a range with blocks of one size, of which the last may overlap. Yields each start."""
+    for index in b.loop(-(-extent // size)):
+        yield b.min(index * size, extent - size) if extent % size else index * size
+
+
 def across_lanes(
     b: Builder, merge: Callable[[Value, Value], Value], parts: Sequence[Value]
 ) -> Value:
@@ -94,6 +102,29 @@ def across_lanes(
             half = 1 << ((widest.lanes - 1).bit_length() - 1)
             parts = [*rest, widest.take(range(half)), widest.take(range(half, widest.lanes))]
     return parts[0]
+
+
+def can_transpose(b: Builder, dtype: DType, lanes: int) -> bool:
+    """Whether `load_columns` works on squares of this size."""
+    is_square = lanes > 1 and lanes.bit_count() == 1
+    return is_square and dtype is not BOOL and not b.cpu.isa.quirks.whole_registers_only
+
+
+def load_columns(b: Builder, start: Pointer, pitch: int, size: int) -> list[Value]:
+    """The columns of a square block, as vectors. Its rows are `pitch` apart.
+
+    Interleaving each row with the one half a block below rotates the bits of an element's place
+    by one. Once for each bit of `size` swaps its row and its column.
+    """
+    rows = [b.keep((start + row * pitch).load(size)) for row in range(size)]
+    half = size // 2
+    zipped = [lane for pair in zip(range(size), range(size, 2 * size)) for lane in pair]
+    for _ in range(half.bit_length()):
+        pairs = [concatenate([upper, lower]) for upper, lower in zip(rows[:half], rows[half:])]
+        rows = [
+            b.keep(pair.take(part)) for pair in pairs for part in (zipped[:size], zipped[size:])
+        ]
+    return rows
 
 
 def copy(
@@ -113,11 +144,23 @@ def copy(
     )
     if not sizes:
         sizes, reads, writes = [1], [1], [1]
+
+    def store(point: list[IndexLike], value: Value) -> None:
+        (target.start + offset_of(point, writes)).store(value, writes[-1])
+
+    crosses = reads[-2:-1] == [1] and min(sizes[-2:]) >= lanes
+    if crosses and can_transpose(b, source.start.dtype, lanes):
+        for outer in b.loops(sizes[:-2]):
+            for column in overlapping(b, sizes[-1], lanes):
+                for row in overlapping(b, sizes[-2], lanes):
+                    corner = source.start + offset_of([*outer, row, column], reads)
+                    for below, value in enumerate(load_columns(b, corner, reads[-1], lanes)):
+                        store([*outer, row + below, column], convert(value).splat(lanes))
+        return
     for outer in b.loops(sizes[:-1]):
         for inner, width in vectors(b, sizes[-1], lanes):
-            point = [*outer, inner]
-            value = (source.start + offset_of(point, reads)).load(width, reads[-1])
-            (target.start + offset_of(point, writes)).store(convert(value).splat(width), writes[-1])
+            value = (source.start + offset_of([*outer, inner], reads)).load(width, reads[-1])
+            store([*outer, inner], convert(value).splat(width))
 
 
 def fill(b: Builder, extents: Sequence[int], target: Strided, number: float, *, lanes: int) -> None:

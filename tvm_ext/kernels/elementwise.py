@@ -16,7 +16,7 @@ from ..dtypes import (
     UINT8,
 )
 from ..targets import Cpu
-from .access import Access, across_lanes
+from .access import Access, across_lanes, can_transpose, load_columns, overlapping
 from .base import Blocks, Kernel, Tensor, ceil_div, share, workers_for
 from .piece import Piece
 from .sums import Sum
@@ -74,7 +74,11 @@ def emit_piece(
 ) -> None:
     nest = _PieceWriter(b, io, piece)
     for outer, span in nest.kept_points(worker, workers):
-        nest.compute(outer, span)
+        if nest.transposes(span):
+            nest.compute_squares(outer, span)
+        else:
+            for innermost in b.loops(nest.crossed):
+                nest.compute(outer + innermost, span)
 
 
 class _PieceWriter:
@@ -83,6 +87,7 @@ class _PieceWriter:
     def __init__(self, b: Builder, io: Sequence[Pointer], piece: Piece) -> None:
         self.b, self.io, self.piece = b, io, piece
         self.lanes = self.widest = piece.term.lanes(b.cpu)
+        self.crossed = piece.kept[-2:-1] if piece.crosswise else ()
         self.overlaps = False  # whether two workers write some of the same elements
         self.reductions = [term for term in piece.term.walk() if term.op in REDUCTIONS]
         self.reduces_lanes = piece.vector_axis >= len(piece.kept)
@@ -113,10 +118,12 @@ class _PieceWriter:
     def kept_points(
         self, worker: IndexLike, workers: int
     ) -> Iterator[tuple[list[IndexLike], Span]]:
-        """This worker's share of the kept axes, with the vectors on the last if it has them."""
+        """This worker's share of the kept axes, with the vectors on the last if it has them.
+
+        The crossed loop is left to the caller.
+        """
         b, kept = self.b, list(self.piece.kept)
-        crossed = kept[-2:-1] if self.piece.crosswise else []
-        scalar = kept if self.reduces_lanes else kept[: -1 - len(crossed)]
+        scalar = kept if self.reduces_lanes else kept[: -1 - len(self.crossed)]
         shared = 0
         while workers > 1 and shared < len(scalar):
             tasks = math.prod(scalar[:shared])
@@ -136,8 +143,7 @@ class _PieceWriter:
                     yield outer + inner, (0, 1)
                 else:
                     for span in self.spans(blocks.size, blocks.start(b, block)):
-                        for innermost in b.loops(crossed):
-                            yield outer + inner + innermost, span
+                        yield outer + inner, span
 
     def points(
         self, outer: list[IndexLike], span: Span, sums: Sequence[Register] = ()
@@ -182,6 +188,32 @@ class _PieceWriter:
             target = piece.output.at(self.io, at)
             reused = {stashed: target.load(width, stride)} if stashed else {}
             target.store(self.value(piece.term, at, width, known | reused), stride)
+
+    def _crossing_loads(self) -> list[Term]:
+        """The loads that are contiguous along the crossed loop, and not along the vectors."""
+        loads = (term for term in self.piece.term.walk() if term.op == LOAD and not term.args)
+        strides = ((term, self.piece.operands[term.position].strides) for term in loads)
+        return [term for term, (*_, down, across) in strides if down == 1 and across not in (0, 1)]
+
+    def transposes(self, span: Span) -> bool:
+        """Whether to go in squares. That unrolls the formula, so it must be short."""
+        _, width = span
+        if not self.crossed or self.crossed[0] < width or self.piece.term.cost >= LONG_CHAIN:
+            return False
+        loads = self._crossing_loads()
+        return len(loads) == 1 and can_transpose(self.b, loads[0].dtype, width)
+
+    def compute_squares(self, outer: list[IndexLike], span: Span) -> None:
+        """The whole crossed loop, with one operand transposed in registers."""
+        b, piece, (start, width) = self.b, self.piece, span
+        (load,) = self._crossing_loads()
+        source = piece.operands[load.position]
+        for top in overlapping(b, self.crossed[0], width):
+            corner = source.at(self.io, [*outer, top, start])
+            for row, loaded in enumerate(load_columns(b, corner, source.strides[-1], width)):
+                at = [*outer, top + row, start]
+                value = self.value(piece.term, at, width, {load: loaded.cast(load.dtype)})
+                piece.output.at(self.io, at).store(value, piece.output.strides[-1])
 
     def _reduce(
         self,

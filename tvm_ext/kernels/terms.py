@@ -19,7 +19,7 @@ from ..dtypes import (
     DType,
 )
 from ..targets import Cpu
-from . import doubles, functions
+from . import functions
 from .tir import Builder, Value, where
 
 TermLike = Union["Term", float]
@@ -153,7 +153,7 @@ class Term:
 
     @property
     def is_library_call(self) -> bool:
-        return self.dtype is FLOAT64 and self.op in doubles.FUNCTIONS
+        return self.dtype is FLOAT64 and self.op in functions.FOR_DOUBLES
 
     def lanes(self, cpu: Cpu) -> int:
         """How many elements the processor evaluates this for at once."""
@@ -197,7 +197,7 @@ OPS: dict[str, Op] = {
     "mul": _operator("Mul"),
     "div": _operator("Div", cost=5),
     "quotient": _guarded("Div", lambda x: -x),
-    "fmod": _operator("Mod", cost=100),
+    "fmod": Op(functions.fmod, 30, reads_twice=True),
     "remainder": _guarded("Mod", lambda x: x.like(0)),
     "max": Op(lambda b, x, y: x.at_least(y)),
     "min": Op(lambda b, x, y: x.at_most(y)),
@@ -218,7 +218,7 @@ OPS: dict[str, Op] = {
     "round_small": Op(functions.round_small, 2),
     "round_to_integer": Op(functions.round_to_integer, 2),
     **{name: _operator(name) for name in ("abs", "floor", "ceil", "nearbyint")},
-    **{name: _operator(name, cost=100) for name in ("sin", "cos", "tan")},
+    **{name: Op(getattr(functions, name), 40, reads_twice=True) for name in ("sin", "cos", "tan")},
     # TVM prints a warning for a constant exponent.
     "power": Op(lambda b, x, y: x.apply("power", b.keep(y)), 100),
     **{
@@ -269,7 +269,7 @@ def evaluate(
         elif each.op == "bitcast":
             value = args[0].bitcast(each.dtype)
         elif each.is_library_call:
-            value = doubles.FUNCTIONS[each.op](b, *args)
+            value = functions.FOR_DOUBLES[each.op](b, *args)
         else:
             value = OPS[each.op].emit(b, *args)
         values[each] = b.keep(value) if reads[each] > 1 else value

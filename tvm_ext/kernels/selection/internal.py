@@ -1,6 +1,6 @@
 """The ops that selection adds to ONNX's own, so that many of those can be said with few kernels."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -8,12 +8,12 @@ import numpy as np
 from ...graph.arrays import Array
 
 CHECK = "Check"
-WINDOWS = "Windows"
+UNFOLD = "Unfold"
 RESAMPLE = "Resample"
 # Bytes by constant int16 weights, with int32 results and no zero points.
 BYTE_CONV, BYTE_MATMUL = "ConvInteger", "MatMulInteger"
 ROI_POOL = "RoiPool"  # MaxRoiPool, with the inputs of RoiAlign
-INTERNAL_OPS = (CHECK, WINDOWS, RESAMPLE, BYTE_CONV, BYTE_MATMUL, ROI_POOL)
+INTERNAL_OPS = (CHECK, UNFOLD, RESAMPLE, BYTE_CONV, BYTE_MATMUL, ROI_POOL)
 
 
 def check(is_wrong: Array, message: str) -> Array:
@@ -23,11 +23,17 @@ def check(is_wrong: Array, message: str) -> Array:
     return flag.internal(CHECK, shape=(), message=message)
 
 
+def unfold(x: Array, axis: int, sizes: Sequence[int], steps: Sequence[int]) -> Array:
+    """A view with several axes in place of one. It may repeat elements, and leave some out."""
+    last = sum((size - 1) * step for size, step in zip(sizes, steps))
+    assert min(steps) >= 0 and last < x.shape[axis], "the view overhangs"
+    shape = [*x.shape[:axis], *sizes, *x.shape[axis + 1 :]]
+    return x.internal(UNFOLD, shape=shape, axis=axis, sizes=list(sizes), steps=list(steps))
+
+
 def windows(x: Array, axis: int, count: int, taps: int, stride: int = 1, gap: int = 1) -> Array:
     """A view of so many windows along an axis. Their taps, `gap` apart, are a new last axis."""
-    shape = [*x.shape[:axis], count, *x.shape[axis + 1 :], taps]
-    assert (count - 1) * stride + (taps - 1) * gap < x.shape[axis], "a window overhangs"
-    return x.internal(WINDOWS, shape=shape, axis=axis, stride=stride, gap=gap)
+    return unfold(x, axis, (count, taps), (stride, gap)).move(axis + 1, -1)
 
 
 class Taps(NamedTuple):

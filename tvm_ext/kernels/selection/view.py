@@ -81,11 +81,14 @@ class View:
         shape[axis], strides[axis] = len(positions), strides[axis] * positions.step
         return View(self.buffer, tuple(shape), tuple(strides), offset)
 
-    def windows(self, axis: int, count: int, taps: int, stride: int, gap: int) -> "View":
-        """So many windows along an axis, which may overlap. Their taps are a new last axis."""
-        starts = self.slice(axis, range(0, count * stride, stride))
-        strides = (*starts.strides, self.strides[axis] * gap)
-        return replace(starts, shape=(*starts.shape, taps), strides=strides)
+    def unfold(self, axis: int, sizes: Sequence[int], steps: Sequence[int]) -> "View":
+        """Several axes in place of one, each of which takes steps of its own along it."""
+        own = [step * self.strides[axis] for step in steps]
+        return replace(
+            self,
+            shape=(*self.shape[:axis], *sizes, *self.shape[axis + 1 :]),
+            strides=(*self.strides[:axis], *own, *self.strides[axis + 1 :]),
+        )
 
     def try_reshape(self, shape: Sequence[int]) -> "View | None":
         """The same elements in another shape, or None if strides cannot express it."""

@@ -18,6 +18,7 @@ from .value import Value, concatenate, integer, stored_type, type_name
 
 # TVM keeps an allocation on the stack, where LLVM can turn it into registers, only below 1 KiB.
 _BANK_BYTES = 1000
+_WIDEST_SHUFFLE = 4  # With a longer stride, single loads are quicker than whole vectors.
 _SERIAL, _PARALLEL = 0, 1  # kinds of loop
 _KEEP_IN_L2, _DATA_CACHE = 2, 1  # arguments of LLVM's prefetch
 
@@ -37,8 +38,20 @@ class Pointer:
     def load(self, lanes: int = 1, stride: int = 1) -> Value:
         """A stride of 0 gives a scalar, which broadcasts where it is used."""
         lanes = lanes if stride else 1
+        shuffles = not self.builder.cpu.isa.quirks.whole_registers_only
+        if shuffles and stride not in (0, 1) and abs(stride) <= min(_WIDEST_SHUFFLE, lanes // 2):
+            return self._picked(lanes, stride)
         stored = tir.BufferLoad(self.buffer, [self.builder.ramp(self.offset, lanes, stride)])
         return Value(stored, stored_type(self.dtype), lanes).cast(self.dtype)
+
+    def _picked(self, lanes: int, stride: int) -> Value:
+        """A strided vector, out of whole ones. The last is moved back, to stay in the tensor."""
+        wanted = range(0, lanes * stride, stride)
+        first, end = min(wanted), max(wanted) + 1
+        starts = [*range(first, end - lanes, lanes), end - lanes]
+        loaded = [offset for start in starts for offset in range(start, start + lanes)]
+        whole = concatenate([(self + start).load(lanes) for start in starts])
+        return whole.take([loaded.index(offset) for offset in wanted])
 
     def gather(self, offsets: Value, lanes: int, stride: int) -> Value:
         """Like `load`, with each lane moved by an offset known only at run time."""

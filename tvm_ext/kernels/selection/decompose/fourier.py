@@ -35,8 +35,7 @@ def _times(x: Array, factors: np.ndarray, axis: int) -> Array:
     real, imaginary = factors.real.astype(x.dtype), factors.imag.astype(x.dtype)
     if x.shape[axis] == 1:
         return x * np.concatenate([real, imaginary], axis)
-    swapped = x.part(axis, 1, -3, -1)
-    return x * real + swapped * np.concatenate([-imaginary, imaginary], axis)
+    return x * real + x.flip(axis) * np.concatenate([-imaginary, imaginary], axis)
 
 
 def _transform(x: Array, sign: int, count: int | None = None) -> Array:

@@ -1,6 +1,7 @@
 """Windows that the sliding kernel does not take, as reductions of a view that repeats elements."""
 
 import math
+from collections.abc import Sequence
 
 import numpy as np
 import onnx_ir as ir
@@ -10,7 +11,7 @@ from ....graph.arrays import Array, spells_out
 from ....graph.ops import SPATIAL_START, Window, attribute_or_default
 from ....graph.query import is_read
 from ...access import dense_strides
-from ..internal import ROI_POOL, Taps, resample, windows
+from ..internal import ROI_POOL, unfold, windows
 from ..match.layers import is_sliding_pool
 from ..values import working_type
 
@@ -120,7 +121,7 @@ def split_boxes(node: ir.Node, x: Array, boxes: Array) -> Array:
 
 @spells_out("Col2Im")
 def add_up_blocks(node: ir.Node, x: Array, image: Array, block: Array) -> Array:
-    """Col2Im  →  along each axis, the sum of the blocks that reach a position"""
+    """Col2Im  →  the sum of the blocks that reach each position"""
     sizes, kernel = image.fixed("image shape").tolist(), block.fixed("block shape").tolist()
     rank = len(sizes)
     window = Window.of(node, kernel)
@@ -129,26 +130,47 @@ def add_up_blocks(node: ir.Node, x: Array, image: Array, block: Array) -> Array:
     counts = ((padded - window.reach) // window.strides + 1).tolist()
     fits = min(counts) > 0 and math.prod(counts) == x.shape[2]
     require(fits and x.shape[1] % math.prod(kernel) == 0, "its blocks do not fit its image")
-    pairs = [axis for number in range(rank) for axis in (1 + number, 1 + rank + number)]
-    y = x.reshape(-1, *kernel, *counts).transpose(0, *pairs)
-    for number in range(rank):
-        axis = 1 + number
-        y = y.reshape(*y.shape[:axis], -1, *y.shape[axis + 2 :])
-        table = _reaching(window.taps(number, counts[number]).T.ravel(), sizes[number])
-        positions = x.like(table.reshape(*table.shape, *[1] * (y.rank - 1 - axis)))
-        y = resample(y, {axis: Taps(positions)}, holes=True)
+    blocks = x.wide().reshape(-1, *kernel, *counts)
+    for axis, (gap, stride) in enumerate(zip(window.dilations, window.strides), 1):
+        blocks = _with_plain_taps(blocks, axis, gap, stride)
+    y = _overlap_added(blocks, window.strides)
+    for axis, (pad, size) in enumerate(zip(pads, sizes), 1):
+        y = y.pad({axis: (0, max(pad + size - y.shape[axis], 0))}).part(axis, pad, pad + size)
     return y.reshape(x.shape[0], -1, *sizes)
 
 
-def _reaching(targets: np.ndarray, size: int) -> np.ndarray:
-    """[taps, size]: which of the sources have each position as their target, and then -1."""
-    (sources,) = np.nonzero((targets >= 0) & (targets < size))
-    sources = sources[np.argsort(targets[sources], kind="stable")]
-    ordered = targets[sources]
-    ranks = np.arange(len(ordered)) - np.searchsorted(ordered, ordered)
-    table = np.full((ranks.max(initial=0) + 1, size), -1, np.int32)
-    table[ranks, ordered] = sources
-    return table
+def _with_plain_taps(blocks: Array, axis: int, gap: int, stride: int) -> Array:
+    """With zeros between dilated taps, and after them up to a whole number of strides."""
+    before, after = blocks.shape[:axis], blocks.shape[axis + 1 :]
+    spread = blocks.reshape(*before, -1, 1, *after).pad({axis + 1: (0, gap - 1)})
+    blocks = spread.reshape(*before, -1, *after)
+    return blocks.pad({axis: (0, -blocks.shape[axis] % stride)})
+
+
+def _overlap_added(blocks: Array, strides: Sequence[int]) -> Array:
+    """[planes, *taps, *blocks]  →  [planes, *positions]
+
+    Position q · stride + r is the sum, over each lap j, of tap j · stride + r of block q − j.
+    One view has each j, then each q and r. Where there is no such block, it shows another's tap.
+    """
+    rank, (planes, *shape) = len(strides), blocks.shape
+    pitches = dense_strides(shape)
+    laps = [taps // stride for taps, stride in zip(shape, strides)]
+    sizes, steps, lap_steps, exists = [], [], [], np.ones((), bool)
+    for number, (stride, count) in enumerate(zip(strides, shape[rank:])):
+        tap_pitch, block_pitch = pitches[number], pitches[rank + number]
+        reached = count + laps[number] - 1
+        sizes += [reached, stride]
+        steps += [block_pitch, tap_pitch]
+        lap_steps.append(stride * tap_pitch - block_pitch)
+        block = np.arange(reached) - np.arange(laps[number])[:, None]
+        place = np.ones(3 * rank, int)
+        place[[number, rank + 2 * number]] = block.shape
+        exists = exists & ((block >= 0) & (block < count)).reshape(place)
+    addends = unfold(blocks.reshape(planes, -1), 1, [*laps, *sizes], [*lap_steps, *steps])
+    if max(laps) > 1:
+        addends = addends.where(exists, 0).sum(range(1, 1 + rank))
+    return addends.reshape(planes, *np.multiply(sizes[::2], strides))
 
 
 RULES = (reduce_windows, sum_neighbouring_channels, split_boxes, add_up_blocks)

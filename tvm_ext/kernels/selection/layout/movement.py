@@ -62,8 +62,8 @@ def add_views(layout: Layout, group: groups.ViewGroup) -> None:
                     view = view.broadcast(shape)
                 case groups.Sliced(axis, positions):
                     view = view.slice(axis, positions)
-                case groups.Windowed():
-                    view = view.windows(*move)
+                case groups.Unfolded():
+                    view = view.unfold(*move)
         layout.views[output] = view
 
 

@@ -70,7 +70,39 @@ def _product_job(
     term = formula.after(group.node, raw, group.epilogue)
     results = Results.of(term, formula.views, layout.layer_result(group.result, len(shape) - 1))
     as_matrices = results.arranged(lambda view: view.reshape([*batch, rows, columns]))
-    return MatMulJob(left=left, right=right, results=as_matrices)
+    return _with_shared_right(MatMulJob(left=left, right=right, results=as_matrices))
+
+
+def _with_shared_right(job: MatMulJob) -> MatMulJob:
+    """Matrices of a batch that have one right operand become one, so that it is packed once."""
+    left, results = job.left, job.results
+    by_rows, rights = [results.output, *results.operands], [job.right]
+    if isinstance(left, SoftmaxOf):
+        by_rows += [left.left, left.logits.output, *left.logits.operands]
+        rights.append(left.right)
+    else:
+        by_rows.append(left)
+    is_shared = all(view.strides[-3:-2] == (0,) for view in rights)
+    if not is_shared or not all(view.try_reshape(_stacked_shape(view)) for view in by_rows):
+        return job
+
+    def stacked(view: View) -> View:
+        return view.reshape(_stacked_shape(view))
+
+    def first(view: View) -> View:
+        return view.slice(-3, range(1)).reshape([*view.shape[:-3], *view.shape[-2:]])
+
+    if isinstance(left, SoftmaxOf):
+        logits = left.logits.arranged(stacked)
+        left = SoftmaxOf(stacked(left.left), first(left.right), logits, left.clears_nan)
+    else:
+        left = stacked(left)
+    return MatMulJob(left=left, right=first(job.right), results=results.arranged(stacked))
+
+
+def _stacked_shape(view: View) -> list[int]:
+    *batch, matrices, rows, columns = view.shape
+    return [*batch, matrices * rows, columns]
 
 
 def _gemm_result(formula: Formula, gemm: Gemm, product: Term) -> Term:

@@ -23,6 +23,10 @@ _MOST_UNROLLED_TAPS = 16
 def add_resampling(layout: Layout, group: ResampleGroup) -> None:
     x, tables = layout.view(operand(group.node, 0)), group.tables
     order = layout.wanted_order(group.result) or x.order
+    if (shared := _axis_for_vectors(layout, x, tables)) is not None:
+        order = sorted(x.order, key=lambda axis: axis == shared)
+        x = layout.copy(x, order, x.dtype)
+        x, tables = _along_one_axis(layout, group, x, next(iter(tables)), order), {}
     axes = [axis for axis in order if axis in tables]
     # Interpolate one axis at a time, innermost first: only that pass needs scalar loads.
     while axes and (_is_long(tables[axes[-1]]) or (axes[1:] and _taps(tables[axes[-1]]) > 1)):
@@ -30,6 +34,18 @@ def add_resampling(layout: Layout, group: ResampleGroup) -> None:
     rest = {axis: tables[axis] for axis in axes}
     box = Box({}, lambda f: _unrolled(f, group, x, rest))
     layout.add(boxes_job(layout, group, order, [box]))
+
+
+def _axis_for_vectors(layout: Layout, x: View, tables: Mapping[int, Resampling]) -> int | None:
+    """An axis that is worth moving innermost, since all of it reads the same positions."""
+    (axis, table), *others = tables.items()
+    if others or _taps(table) == 1 or x.order[-1] != axis:
+        return None
+    sizes = shape_of(table.positions)[1:]
+    varying = [len(x.shape) - len(sizes) + number for number, size in enumerate(sizes) if size > 1]
+    lanes = layout.cpu.lanes(widened(x.dtype))
+    shared = [each for each in x.order[:-1] if each not in varying and x.shape[each] >= lanes]
+    return shared[-1] if shared else None
 
 
 def _taps(table: Resampling) -> int:

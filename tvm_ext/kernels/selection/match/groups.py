@@ -164,15 +164,13 @@ class Sliced(NamedTuple):
     positions: range
 
 
-class Windowed(NamedTuple):
+class Unfolded(NamedTuple):
     axis: int
-    windows: int
-    taps: int
-    stride: int
-    gap: int
+    sizes: tuple[int, ...]
+    steps: tuple[int, ...]
 
 
-Move = Reshaped | Transposed | Broadcast | Sliced | Windowed
+Move = Reshaped | Transposed | Broadcast | Sliced | Unfolded
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)

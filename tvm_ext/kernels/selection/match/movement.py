@@ -8,10 +8,10 @@ from ....graph import Declined, attribute, require, static_shape
 from ....graph.ops import Slice, Trait, axis_of, block_shuffle, ops_with, permutation_of
 from ....graph.query import is_constant
 from ....targets import Cpu
-from ..internal import WINDOWS
+from ..internal import UNFOLD
 from ..values import shape_of
 from .anchors import anchor
-from .groups import Broadcast, ConcatGroup, Move, Reshaped, Sliced, Transposed, ViewGroup, Windowed
+from .groups import Broadcast, ConcatGroup, Move, Reshaped, Sliced, Transposed, Unfolded, ViewGroup
 
 
 def _viewed(node: ir.Node, *moves: Move) -> ViewGroup:
@@ -74,11 +74,10 @@ def _shuffle_blocks(node: ir.Node, cpu: Cpu) -> ViewGroup:
     return _viewed(node, Reshaped(split), Transposed(perm), Reshaped(shape_of(node.outputs[0])))
 
 
-@anchor(WINDOWS)
-def _windows(node: ir.Node, cpu: Cpu) -> ViewGroup:
-    axis, shape = axis_of(node), shape_of(node.outputs[0])
-    stride, gap = attribute(node, "stride"), attribute(node, "gap")
-    return _viewed(node, Windowed(axis, shape[axis], shape[-1], stride, gap))
+@anchor(UNFOLD)
+def _unfold(node: ir.Node, cpu: Cpu) -> ViewGroup:
+    sizes, steps = (tuple(attribute(node, name)) for name in ("sizes", "steps"))
+    return _viewed(node, Unfolded(axis_of(node), sizes, steps))
 
 
 @anchor("Concat")
