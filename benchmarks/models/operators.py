@@ -130,6 +130,12 @@ LOOKUPS = {
     "ReverseSequence": op(
         "y = ReverseSequence(x, n)", x=normal(200, 8, 256), n=even(100, 200, 8, dtype=np.int64)
     ),
+    "TfIdfVectorizer": op(
+        f"""y = TfIdfVectorizer<mode="TF", min_gram_length=1, max_gram_length=2, max_skip_count=0,
+        ngram_counts=[0, 4000], ngram_indexes={list(range(8000))},
+        pool_int64s={[*range(4000), *range(4000), *range(3999, -1, -1)]}>(x)""",
+        x=below(5000, 16, 256),
+    ),
     "CumSum of rows": op("y = CumSum(x, a)", x=normal(64, 4096)).fixing(a=exactly(1)),
     "CumSum of columns": op("y = CumSum(x, a)", x=normal(1024, 256)).fixing(a=exactly(0)),
     "TopK 50 of 50000": op("y, i = TopK(x, k)", x=normal(1, 50000)).fixing(k=exactly([50])),

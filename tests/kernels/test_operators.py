@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import tvm_ext
-from support import assert_close, routes, weights
+from support import assert_close, reference, routes, weights
 from support.kernels import check, kernels_of, kinds, model_of, run_kernels, selected
 from support.operators import FAMILIES, case_of
 from tvm_ext.formats import onnx_file
@@ -16,6 +16,9 @@ from tvm_ext.kernels.convolution import Convolution
 from tvm_ext.kernels.matmul import MatMul
 from tvm_ext.kernels.recurrent import Recurrent
 from tvm_ext.kernels.selection.decompose import RULES, decompose
+
+PLAIN_FUNCTIONS = ("Sin", "Cos", "Tan", "Sinh", "Cosh", "Tanh", "Exp", "Log1p", "Expm1")
+INVERSE_FUNCTIONS = ("Asin", "Acos", "Atan", "Asinh", "Acosh", "Atanh")
 
 
 def computed(body, inputs, outputs="y", opset=20, **constants):
@@ -92,19 +95,55 @@ def test_bf16_precision_leaves_a_transform_alone():
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
-@pytest.mark.parametrize(
-    "op",
-    ["Tan", "Asin", "Acos", "Atan", "Sinh", "Cosh", "Asinh", "Acosh", "Atanh", "Log1p", "Expm1"],
-)
+@pytest.mark.parametrize("op", [*PLAIN_FUNCTIONS, *INVERSE_FUNCTIONS])
 def test_functions_over_their_whole_range(op, dtype):
     sizes = np.concatenate([np.geomspace(1e-30, 3e38, 700), np.linspace(0, 100, 2001)])
     sizes = np.concatenate([sizes, 1 + np.geomspace(1e-7, 1, 50), 1 - np.geomspace(1e-7, 1, 50)])
+    # The zeros and poles of the periodic ones, and the ends of an exponential's range.
+    sizes = np.concatenate([sizes, np.geomspace(1, 1e7, 300).round() * np.pi / 2, range(700, 750)])
     x = np.concatenate([sizes, -sizes, [np.inf, -np.inf, np.nan]]).astype(dtype)
-    name = op.lower() if op in ("Tan", "Sinh", "Cosh", "Log1p", "Expm1") else f"arc{op[1:]}"
+    name = op.lower() if op in PLAIN_FUNCTIONS else f"arc{op[1:]}"
     with np.errstate(all="ignore"):
         expected = getattr(np, name)(x.astype(np.longdouble)).astype(dtype)
     (y,) = computed(f"y = {op}(x)", {"x": x}, opset=29)
-    np.testing.assert_allclose(y, expected, rtol=12 * np.finfo(dtype).eps)
+    limits = np.finfo(dtype)
+    np.testing.assert_allclose(y, expected, rtol=12 * limits.eps, atol=limits.smallest_subnormal)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_a_remainder_of_floats_is_exact(dtype):
+    sizes = np.concatenate([np.geomspace(1e-44, 3e38, 90), np.arange(12) / 2, [np.inf, np.nan]])
+    x = np.concatenate([sizes, -sizes]).astype(dtype)
+    (y,) = computed("y = Mod<fmod=1>(x, d)", {"x": x[:, None], "d": x})
+    with np.errstate(all="ignore"):
+        expected = np.fmod(x[:, None], x)
+    np.testing.assert_array_equal(y, expected)
+    assert (np.signbit(y) == np.signbit(expected))[y == 0].all()
+
+
+@pytest.mark.parametrize("dtype", [np.uint8, np.float16, np.float32, np.int64, bool])
+def test_transposes_and_short_strides(dtype, rng, cpu):
+    rows, columns = rng.choice([16, 37, 64, 70], 2)
+    x = (rng.uniform(-99, 199, (2, rows, columns)).clip(0)).astype(dtype)
+    step = rng.choice([-3, -1, 2, 4])
+    ends = {"a": np.int64([-1 if step < 0 else 1]), "b": np.int64([step * 99])}
+    body = "y = Transpose<perm=[0,2,1]>(x) z = Slice(x, a, b, axis, step)"
+    model = model_of(body, {"x": x}, "y z", **ends, axis=np.int64([2]), step=np.int64([step]))
+    (y, z), _ = run_kernels(*model, cpu)
+    np.testing.assert_array_equal(y, x.transpose(0, 2, 1))
+    np.testing.assert_array_equal(z, x[..., ends["a"][0] :: step])
+
+
+@pytest.mark.parametrize(("queries", "mask"), [(1, [1, 40]), (3, [4, 3, 40]), (3, [3, 40])])
+def test_heads_that_share_keys(queries, mask):
+    inputs = {"q": [2, 4, queries, 16], "k": [2, 2, 40, 16], "v": [2, 2, 40, 16], "m": mask}
+    model, feeds = model_of("y = Attention(q, k, v, m)", inputs, opset=23)
+    assert_close(tvm_ext.compile(model).run(feeds), reference(model, feeds))
+
+
+def test_matrices_with_one_right_operand_are_stacked():
+    (kernel,) = check(*model_of("y = MatMul(a, b)", {"a": [3, 5, 2, 20], "b": [3, 1, 20, 18]}))
+    assert (kernel.batch, kernel.rows) == ((3,), 10)
 
 
 def test_float64_keeps_its_digits():

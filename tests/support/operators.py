@@ -539,3 +539,23 @@ def empty_tensors(c):
     c.op("Pad", nothing, c.ints([0, 1, 1, 2]), c.floats())
     c.op("Split", x, c.ints([0, rows]), outputs=2)
     c.op("Gather", x, c.whole(np.int64, 0, 2))
+
+
+@family
+def ngrams(c):
+    parts = [np.unique(c.data.integers(-2, 4, (c.pick(1, 9), n)), axis=0) for n in (1, 2, 3)]
+    parts = [c.data.permutation(part) for part in parts]
+    total, shortest = sum(map(len, parts)), c.pick(1, 2)
+    c.real = np.float32
+    c.op(
+        "TfIdfVectorizer",
+        c.whole(c.pick(np.int32, np.int64), *c.sizes(c.flag()), c.pick(1, 5, 40), low=-3, high=4),
+        pool_int64s=np.concatenate([part.ravel() for part in parts]).tolist(),
+        ngram_counts=[0, parts[0].size, parts[0].size + parts[1].size],
+        ngram_indexes=c.data.permutation(total).tolist(),
+        min_gram_length=shortest,
+        max_gram_length=c.rng.randint(shortest, 3),
+        max_skip_count=c.pick(0, 1, 5),
+        mode=c.pick("TF", "IDF", "TFIDF"),
+        weights=c.pick(None, c.data.uniform(0, 2, total).tolist()),
+    )

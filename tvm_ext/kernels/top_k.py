@@ -15,6 +15,7 @@ from .tir import Builder, IndexLike, Pointer, Value, where
 
 # A key and a position, as words to compare in turn. A 32-bit key shares one with its position.
 _Entry = list[Value]
+_CHILDREN = 4  # Fewer levels make a shorter chain of loads.
 _LAST_POSITION = 2**31 - 1
 _INSTRUCTIONS_A_LEVEL = 20
 
@@ -69,7 +70,8 @@ class TopK(FixedKernel):
                     heap.sink(heap.entry(found, position), 0, self.count)
                     threshold.set(heap.worst_key())
 
-        heap.store(self.count, heap.unbeatable)
+        for beyond in range(_CHILDREN - 1):
+            heap.store(self.count + beyond, heap.unbeatable)
         for turn in b.loop(self.count):
             position = self.count - 1 - turn
             heap.sink(heap.entry(key(position), position), position, self.count)
@@ -102,11 +104,13 @@ def _key(b: Builder, x: Value) -> Value:
 
 
 class _Heap:
-    """Entries in scratch memory, each worse than its two children. One that none beats ends it."""
+    """Entries in scratch memory, each worse than its children. Some that none beats end it."""
 
     def __init__(self, b: Builder, size: int, key_type: DType) -> None:
         self._b, self._key_type = b, key_type
-        self._words = [b.scratch(INT64, size + 1) for _ in range(key_type.bits // INT32.bits)]
+        self._words = [
+            b.scratch(INT64, size + _CHILDREN - 1) for _ in range(key_type.bits // INT32.bits)
+        ]
         self.unbeatable = [Value.of(INT64.highest, INT64) for _ in self._words]
 
     def entry(self, key: Value, position: IndexLike) -> _Entry:
@@ -137,18 +141,26 @@ class _Heap:
         """Put an entry in an empty slot, or as far below it as it belongs."""
         b = self._b
         hole, end = b.register(b.value(slot)), b.register(b.value(size))
-        with b.while_(hole * 2 + 1 < end):
-            first = b.index(hole * 2 + 1)
-            left, right = self.load(first), self.load(first + 1)
-            goes_right = b.keep(_is_worse(right, left))
-            child = [b.keep(where(goes_right, *pair)) for pair in zip(right, left)]
+        with b.while_(hole * _CHILDREN + 1 < end):
+            child, place = self._worst_of(b.index(hole * _CHILDREN + 1), _CHILDREN)
             moves_up = b.keep(_is_worse(child, entry))
             with b.if_(moves_up):
                 self.store(b.index(hole), child)
-                hole.set(b.value(first) + goes_right.cast(b.index_type))
+                hole.set(place)
             with b.if_(~moves_up):
                 end.set(end.like(0))
         self.store(b.index(hole), entry)
+
+    def _worst_of(self, first: IndexLike, count: int) -> tuple[_Entry, Value]:
+        """The worst entry of so many slots, and its slot."""
+        b, half = self._b, count // 2
+        if count == 1:
+            return self.load(first), b.value(first)
+        (left, at_left), (right, at_right) = (self._worst_of(first + i, half) for i in (0, half))
+        goes_right = b.keep(_is_worse(right, left))
+        worst = [b.keep(where(goes_right, *pair)) for pair in zip(right, left)]
+        # As arithmetic, since LLVM would turn a second choice into a branch that is hard to guess.
+        return worst, b.keep(at_left + ((at_right - at_left) & -goes_right.cast(b.index_type)))
 
 
 def _is_worse(a: _Entry, b: _Entry) -> Value:

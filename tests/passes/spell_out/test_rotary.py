@@ -3,7 +3,8 @@
 import numpy as np
 import pytest
 
-from support import reference
+import tvm_ext
+from support import assert_close, reference
 from support.spelling import call, case, check, check_compiled, noise, reason_for, spelt
 
 POSITIONS = 9
@@ -39,6 +40,14 @@ def random_rotary(seed, is_standard):
 @pytest.mark.parametrize("seed", range(24))
 def test_random_forms(seed, is_standard):
     (check_compiled if seed < 2 else check)(*random_rotary(seed, is_standard))
+
+
+def test_caches_for_the_whole_head_give_their_first_columns():
+    rng, body = np.random.default_rng(0), "y = RotaryEmbedding<rotary_embedding_dim=4>(x, c, s)"
+    x, cos, sin = noise(rng, 1, 2, 3, 8), noise(rng, 1, 3, 4), noise(rng, 1, 3, 4)
+    model, feeds = case(body, {"x": x, "c": cos, "s": sin}, opset=23)
+    narrow = case(body, {"x": x, "c": cos[..., :2].copy(), "s": sin[..., :2].copy()}, opset=23)
+    assert_close(tvm_ext.compile(model).run(feeds), reference(*narrow))
 
 
 def test_a_negative_position_is_a_bad_index():

@@ -1,7 +1,7 @@
 """Windows that the sliding kernel does not take, as reductions of a view that repeats elements."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 import onnx_ir as ir
@@ -15,32 +15,40 @@ from ..internal import ROI_POOL, unfold, windows
 from ..match.layers import is_sliding_pool
 from ..values import working_type
 
+_MOST_UNROLLED_TAPS = 4
 _LRN_SETTINGS = ("size", "alpha", "beta", "bias")
 
 
-def _padded(x: Array, window: Window, counts: tuple[int, ...], fill: float) -> Array:
-    """x with all that its windows reach."""
-    margins = {}
-    for number, count in enumerate(counts):
-        axis, taps = SPATIAL_START + number, window.taps(number, count)
-        margins[axis] = -int(taps[0, 0]), max(int(taps[-1, -1]) + 1 - x.shape[axis], 0)
-    return x.pad(margins, fill)
-
-
-def _windows(x: Array, window: Window, number: int, count: int) -> Array:
+def _windows(x: Array, window: Window, number: int, count: int, fill: float) -> Array:
     """The windows along one spatial axis, with their taps on a new last axis."""
+    axis, taps = SPATIAL_START + number, window.taps(number, count)
+    padded = x.pad({axis: (-int(taps[0, 0]), max(int(taps[-1, -1]) + 1 - x.shape[axis], 0))}, fill)
     stride, gap = window.strides[number], window.dilations[number]
-    return windows(x, SPATIAL_START + number, count, window.kernel[number], stride, gap)
+    return windows(padded, axis, count, window.kernel[number], stride, gap)
+
+
+def _taps(x: Array, window: Window, number: int, count: int, fill: float) -> Iterator[Array]:
+    """Each tap of all windows along one axis. Only those that overhang are padded."""
+    axis = SPATIAL_START + number
+    for places in window.taps(number, count).T:
+        inside = places[(places >= 0) & (places < x.shape[axis])].tolist()
+        if not inside:
+            yield x.like(fill).expand(*x.shape[:axis], count, *x.shape[axis + 1 :])
+            continue
+        before = int((places < 0).sum())
+        part = x.part(axis, inside[0], inside[-1] + 1, window.strides[number])
+        yield part.pad({axis: (before, count - before - len(inside))}, fill)
 
 
 def _pooled(x: Array, window: Window, counts: tuple[int, ...], op_type: str, fill: float) -> Array:
-    """Where windows overlap an axis is reduced alone, so that they share that work."""
-    rank, x = x.rank, _padded(x, window, counts, fill)
+    """The Sum or Max of each window. Axes go one at a time, so that windows share that work."""
     for number, count in enumerate(counts):
-        x = _windows(x, window, number, count)
-        if count > 1 and window.strides[number] < window.reach[number]:
-            x = x.reduce(op_type, range(rank, x.rank))
-    return x.reduce(op_type, range(rank, x.rank))
+        if window.kernel[number] <= _MOST_UNROLLED_TAPS:
+            first, *others = _taps(x, window, number, count, fill)
+            x = first.op(op_type, *others)
+        else:
+            x = _windows(x, window, number, count, fill).reduce(f"Reduce{op_type}", -1)
+    return x
 
 
 @spells_out("MaxPool", "AveragePool", "LpPool")
@@ -52,14 +60,14 @@ def reduce_windows(node: ir.Node, x: Array) -> Array | list[Array] | None:
     require(window.pads is not None, "its padding is unknown")
     x = x.wide()
     if is_op(node, "AveragePool"):
-        return _pooled(x, window, counts, "ReduceSum", 0) / window.counts(counts).astype(x.dtype)
+        return _pooled(x, window, counts, "Sum", 0) / window.counts(counts).astype(x.dtype)
     if is_op(node, "LpPool"):
         power = attribute(node, "p", 2)
-        total = _pooled(x.op("Abs").op("Pow", power), window, counts, "ReduceSum", 0)
+        total = _pooled(x.op("Abs").op("Pow", power), window, counts, "Sum", 0)
         return total.op("Pow", 1 / power)
     lowest = working_type(x.value).lowest
     if not any(map(is_read, node.outputs[1:])):
-        return _pooled(x, window, counts, "ReduceMax", lowest)
+        return _pooled(x, window, counts, "Max", lowest)
     return _largest_and_where(node, x, window, counts, lowest)
 
 
@@ -69,9 +77,9 @@ def _largest_and_where(
     """Each window's largest element, and the index in all of x of the first such."""
     sizes, rank = x.shape[SPATIAL_START:], window.rank
     plane, place = math.prod(sizes), x.like(np.zeros((), np.int64))
-    rows = _padded(x, window, counts, lowest)
+    rows = x
     for number, (count, stride) in enumerate(zip(counts, dense_strides(sizes))):
-        rows = _windows(rows, window, number, count)
+        rows = _windows(rows, window, number, count, lowest)
         taps = window.taps(number, count)
         shape = np.ones(2 * rank, int)
         shape[[number, rank + number]] = taps.shape

@@ -26,7 +26,6 @@ def add_resampling(layout: Layout, group: ResampleGroup) -> None:
     if (shared := _axis_for_vectors(layout, x, tables)) is not None:
         order = sorted(x.order, key=lambda axis: axis == shared)
         x = layout.copy(x, order, x.dtype)
-        x, tables = _along_one_axis(layout, group, x, next(iter(tables)), order), {}
     axes = [axis for axis in order if axis in tables]
     # Interpolate one axis at a time, innermost first: only that pass needs scalar loads.
     while axes and (_is_long(tables[axes[-1]]) or (axes[1:] and _taps(tables[axes[-1]]) > 1)):
