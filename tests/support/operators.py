@@ -307,6 +307,7 @@ def _counts(sizes, window):
 @family
 def pools(c):
     rank, c.opset = c.pick(1, 2, 3), 19
+    c.real = np.float16 if c.real is ml_dtypes.bfloat16 else c.real  # That needs opset 22.
     sizes = [*c.sizes(rank - 1), c.pick(9, 50)]
     x = c.op("Round", c.floats(*c.sizes(2, 3), *sizes, scale=3))
     window = _window(c, rank, sizes, most=c.pick(3, 3, 45)) | {"ceil_mode": c.flag()}
