@@ -32,6 +32,10 @@ class Scatter(FixedKernel):
 
     @property
     def workers(self) -> int:
+        # A lone worker would have to fetch most lines of the copy from the other cores.
+        places = self.updates[self.axis] * self._lanes
+        if math.prod(self.updates[: self.axis]) == 1 and places >= math.prod(self.shape):
+            return 1
         work = math.prod(self.shape) + math.prod(self.updates)
         return workers_for(self.cpu, self.cpu.threads, 2 * work // self._lanes)
 
