@@ -42,13 +42,17 @@ def _taps(x: Array, window: Window, number: int, count: int, fill: float) -> Ite
 
 def _pooled(x: Array, window: Window, counts: tuple[int, ...], op_type: str, fill: float) -> Array:
     """The Sum or Max of each window. Axes go one at a time, so that windows share that work."""
+    rank, reduction = x.rank, f"Reduce{op_type}"
     for number, count in enumerate(counts):
         if window.kernel[number] <= _MOST_UNROLLED_TAPS:
             first, *others = _taps(x, window, number, count, fill)
             x = first.op(op_type, *others)
-        else:
-            x = _windows(x, window, number, count, fill).reduce(f"Reduce{op_type}", -1)
-    return x
+            continue
+        x = _windows(x, window, number, count, fill)
+        # With nothing to share, one long sum goes in blocks, and so drifts less than two.
+        if count != 1 and window.strides[number] < window.reach[number]:
+            x = x.reduce(reduction, range(rank, x.rank))
+    return x.reduce(reduction, range(rank, x.rank))
 
 
 @spells_out("MaxPool", "AveragePool", "LpPool")
